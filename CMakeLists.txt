@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.26)
+project(transcribe_ggml C CXX)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+
+# Native files form a package of their own, so that Python started in a checkout still finds them.
+set(NATIVE_PACKAGE _transcribe_ggml)
+set(CMAKE_INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+string(REGEX MATCH "^(x86_64|AMD64|amd64)$" X86 "${CMAKE_SYSTEM_PROCESSOR}")
+
+add_subdirectory(vendor/ggml)
+
+set(declarations csrc/ggml_declarations.h csrc/shim.h)
+list(TRANSFORM declarations PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+add_custom_command(
+  OUTPUT native.c
+  COMMAND Python::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/csrc/generate.py" native.c ${declarations}
+  DEPENDS csrc/generate.py ${declarations})
+
+python_add_library(native MODULE USE_SABI 3.10 WITH_SOABI native.c csrc/shim.c csrc/mel.c)
+set_target_properties(native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
+target_include_directories(native PRIVATE csrc)
+target_link_libraries(native PRIVATE ggml-base)
+install(TARGETS native DESTINATION ${NATIVE_PACKAGE} COMPONENT wheel)

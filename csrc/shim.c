@@ -1,0 +1,54 @@
+#include "shim.h"
+
+#include <string.h>
+
+static void discard(enum ggml_log_level level, const char *text, void *data) {
+    (void)level, (void)text, (void)data;
+}
+
+void tg_silence_log(void) { ggml_log_set(discard, NULL); }
+
+bool tg_cpu_supports(const char *instruction_set) {
+#ifdef __x86_64__
+#define HAS __builtin_cpu_supports
+    const bool avx2 = HAS("avx2") && HAS("fma") && HAS("bmi2");
+    if (!strcmp(instruction_set, "avx2")) return avx2;
+    if (!strcmp(instruction_set, "avx512"))
+        return avx2 && HAS("avx512f") && HAS("avx512cd") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw") &&
+               HAS("avx512vnni");
+#endif
+    return !strcmp(instruction_set, "baseline");
+}
+
+struct ggml_backend_reg *tg_register(void *entry_point) { return ((ggml_backend_reg_t (*)(void))entry_point)(); }
+
+static void *procedure(ggml_backend_t backend, const char *name) {
+    return ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(ggml_backend_get_device(backend)), name);
+}
+
+struct ggml_threadpool *tg_attach_pool(ggml_backend_t backend, int threads) {
+    ggml_threadpool_t (*new_pool)(struct ggml_threadpool_params *) = procedure(backend, "ggml_threadpool_new");
+    void (*set_pool)(ggml_backend_t, ggml_threadpool_t) = procedure(backend, "ggml_backend_cpu_set_threadpool");
+    void (*set_threads)(ggml_backend_t, int) = procedure(backend, "ggml_backend_set_n_threads");
+
+    struct ggml_threadpool_params params = ggml_threadpool_params_default(threads);
+    params.poll = 1;  // by default idle workers spin some 50 times longer, on cores that the host program may want
+    ggml_threadpool_t pool = new_pool(&params);
+    set_pool(backend, pool);
+    set_threads(backend, threads);
+    return pool;
+}
+
+void tg_free_pool(ggml_backend_t backend, struct ggml_threadpool *pool) {
+    void (*free_pool)(ggml_threadpool_t) = procedure(backend, "ggml_threadpool_free");
+    free_pool(pool);
+}
+
+enum ggml_status tg_run(ggml_backend_t backend, struct ggml_cgraph *graph, struct ggml_tensor **tensors, void **arrays,
+                        int inputs, int total) {
+    for (int i = 0; i < inputs; i++) ggml_backend_tensor_set(tensors[i], arrays[i], 0, ggml_nbytes(tensors[i]));
+    const enum ggml_status status = ggml_backend_graph_compute(backend, graph);
+    if (status != GGML_STATUS_SUCCESS) return status;
+    for (int i = inputs; i < total; i++) ggml_backend_tensor_get(tensors[i], arrays[i], 0, ggml_nbytes(tensors[i]));
+    return status;
+}

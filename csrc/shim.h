@@ -1,0 +1,24 @@
+// The few things that Python cannot do through ggml's own interface, or not quickly.
+#pragma once
+#include "ggml-backend.h"
+
+void tg_silence_log(void);
+
+// Whether this CPU and its operating system can run the named instruction set.
+bool tg_cpu_supports(const char *instruction_set);
+
+// Calls the entry point of a backend module, given its address.
+struct ggml_backend_reg *tg_register(void *entry_point);
+
+struct ggml_threadpool *tg_attach_pool(struct ggml_backend *backend, int threads);
+void tg_free_pool(struct ggml_backend *backend, struct ggml_threadpool *pool);
+
+// Uploads the first `inputs` tensors from their arrays, computes, and downloads the others into theirs.
+// It is one call because every call gives up the GIL, which is slow to win back beside a busy thread.
+enum ggml_status tg_run(struct ggml_backend *backend, struct ggml_cgraph *graph, struct ggml_tensor **tensors,
+                        void **arrays, int inputs, int total);
+
+// Writes [frames, mels]: the power spectrum of each windowed frame through [mels, size / 2 + 1] filters, each of
+// which is zero outside its pair of `spans`. False if there is no memory.
+bool tg_mel_energies(const float *samples, int64_t frames, int hop, const float *window, int size,
+                     const float *filters, const int32_t *spans, int mels, float *out);

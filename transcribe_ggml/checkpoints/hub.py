@@ -1,0 +1,35 @@
+"""Publishers' checkpoints on the Hugging Face Hub."""
+
+import logging
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+
+from ..errors import ModelError
+from .folder import family_of
+
+WANTED_FILES = ["*.json", "model*.safetensors", "README.md"]
+
+
+def download(repository: str) -> Path:
+    """The checkpoint's folder in the Hub's own cache."""
+    logging.getLogger("transcribe_ggml").info("Fetching %s", repository)
+    try:
+        # The configuration first, so that a model that we cannot run is refused before its weights come down.
+        family_of(Path(hub.hf_hub_download(repository, "config.json")).parent, repository)
+        return Path(hub.snapshot_download(repository, allow_patterns=WANTED_FILES))
+    except errors.GatedRepoError as error:
+        advice = f"accept its licence at huggingface.co/{repository}, then sign in with `hf auth login`"
+        raise ModelError(f"{repository} is gated; {advice}") from error
+    except errors.RepositoryNotFoundError as error:
+        raise ModelError(f"there is no file, folder or Hub repository {repository}; check its spelling") from error
+    except errors.RemoteEntryNotFoundError as error:
+        raise ModelError(f"{repository} holds no config.json; name the publisher's own repository") from error
+    except Exception as error:  # the Hub's client lets through the errors of whichever HTTP library it uses
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
+        if isinstance(error, ModelError):
+            raise
+        reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
+        advice = "the first run needs the network and free disk space, or else a local checkpoint or .gguf file"
+        raise ModelError(f"cannot download {repository} ({reason}); {advice}") from error

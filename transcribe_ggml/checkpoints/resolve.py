@@ -1,0 +1,82 @@
+"""What a model's name means. The modules that download and convert are imported only on a first run."""
+
+import os
+import re
+from pathlib import Path
+
+from ..errors import ModelError
+from ..families import families, family_for
+from ..families.base import Contents, Stored
+from ..files import atomic
+from ..ggml import GgufFile
+from .cache import cache_path, cached, fingerprint
+from .quantize import DEFAULT_QUANT, QUANTS, quant_name
+
+DEFAULT_MODEL = "granite-5"
+CONVERTER_VERSION = 1  # raise it whenever the same checkpoint would convert to other bytes
+REPOSITORY_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)")
+
+ModelName = str | os.PathLike[str]
+
+
+def aliases() -> dict[str, str]:
+    return {alias: repository for family in families() for alias, repository in family.aliases.items()}
+
+
+def locate(model: ModelName) -> Path | str:
+    """A local path, or a Hub repository's id."""
+    if model in aliases():
+        return aliases()[str(model)]
+    path = Path(model).expanduser()
+    if model and os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
+        return path.resolve()
+    if isinstance(model, str) and REPOSITORY_ID.fullmatch(model):
+        return model
+    choices = f"{', '.join(aliases())}, a Hub repository, a checkpoint folder or a .gguf file"
+    raise ModelError(f"there is no model {os.fspath(model)!r}; choose {choices}")
+
+
+def write(source: Path | str, quant: str, path: Path) -> None:
+    from .folder import folder_contents
+    from .hub import download
+    from .write import write_gguf
+
+    if isinstance(source, Path) and not source.is_dir():
+        file = GgufFile(source)
+        family_for(file)
+        contents = Contents(file.metadata, {name: Stored(x.shape, x.numpy) for name, x in file.tensors.items()})
+    else:
+        contents = folder_contents(source if isinstance(source, Path) else download(source), str(source))
+    write_gguf(contents, quant, path)
+
+
+def gguf_path(model: ModelName, quant: str | None) -> Path:
+    """A GGUF file of the model. With no `quant`, a GGUF file is taken as it is and anything else becomes q8_0."""
+    source = locate(model)
+    version: list[object] = [CONVERTER_VERSION]
+    if isinstance(source, Path):
+        if not source.is_dir() and (quant is None or stored_quant(GgufFile(source)) == quant_name(quant)):
+            return source
+        files = sorted(source.iterdir()) if source.is_dir() else [source]
+        version += [(file.name, fingerprint(file.stat())) for file in files if file.is_file()]
+    chosen = quant_name(quant or DEFAULT_QUANT)
+    return cached(cache_path(str(source), f"{chosen}.gguf", version), lambda path: write(source, chosen, path))
+
+
+def stored_quant(file: GgufFile) -> str | None:
+    return next((name for name, q in QUANTS.items() if q.file_type == file.metadata.get("general.file_type")), None)
+
+
+def convert(model: ModelName, output: str | os.PathLike[str], quant: str = DEFAULT_QUANT) -> None:
+    """Writes `model` as a GGUF file that this package and transcribe.cpp both load."""
+    source, quant, path = locate(model), quant_name(quant), Path(output)
+    if source == path.resolve():
+        raise ModelError(f"converting would overwrite {path}, the model itself; choose another output")
+    try:
+        with atomic(path) as partial:
+            partial.touch()  # fail before a download, not after
+            write(source, quant, partial)
+    except OSError as error:
+        raise ModelError(
+            f"cannot write {path}: {error.strerror or error}; check its folder and the free space"
+        ) from error

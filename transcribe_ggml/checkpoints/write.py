@@ -1,0 +1,35 @@
+"""Writes GGUF files, one tensor in memory at a time."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+
+import gguf
+import numpy as np
+from tqdm import tqdm
+
+from ..families.base import Contents
+from ..ggml import quants
+from .quantize import QUANTS, storage_type
+
+
+def write_gguf(contents: Contents, quant: str, path: Path) -> None:
+    metadata = contents.metadata | {"general.file_type": QUANTS[quant].file_type}
+    metadata.pop("general.alignment", None)  # the writer's own applies
+    types = {name: storage_type(name, tensor.shape, QUANTS[quant]) for name, tensor in contents.tensors.items()}
+    with closing(gguf.GGUFWriter(path, metadata.pop("general.architecture"))) as writer:
+        for key, value in metadata.items():
+            if value not in (None, "", []):  # the writer takes no empty values
+                is_count = type(value) is int and value >= 0
+                writer.add_key_value(
+                    key, value, gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value)
+                )
+        for name, tensor in contents.tensors.items():
+            size = math.prod(tensor.shape[:-1]) * quants.row_bytes(types[name], tensor.shape[-1])
+            dtype = gguf.GGMLQuantizationType[types[name].upper()]
+            writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, dtype)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        for name, tensor in tqdm(contents.tensors.items(), f"Converting to {quant}", leave=False, disable=None):
+            writer.write_tensor_data(quants.quantize(tensor.read(), types[name]))

@@ -1,0 +1,21 @@
+"""What can go wrong. Each message is one line that names the cause and the way out."""
+
+
+class TranscribeError(Exception):
+    """Base of the errors that this package raises."""
+
+
+class AudioError(TranscribeError):
+    """A recording cannot be read."""
+
+
+class ModelError(TranscribeError):
+    """A model cannot be found, fetched, converted or used as asked."""
+
+
+class DeviceError(TranscribeError):
+    """A device is absent or cannot run a graph."""
+
+
+class GraphError(TranscribeError, ValueError):
+    """Tensors' shapes or types do not fit an operation."""

@@ -1,0 +1,25 @@
+"""One module for each family of models. Each defines a subclass of `Family`, and is found by being here."""
+
+import importlib
+import pkgutil
+from functools import cache
+
+from ..errors import ModelError
+from ..ggml import GgufFile
+from .base import Family
+
+
+@cache
+def families() -> list[type[Family]]:
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    return Family.__subclasses__()
+
+
+def family_for(file: GgufFile) -> type[Family]:
+    architecture = file.metadata.get("general.architecture")
+    for family in families():
+        if family.architecture == architecture:
+            return family
+    known = ", ".join(family.architecture for family in families())
+    raise ModelError(f"{file.path} holds a {architecture!r} model; the supported architectures are {known}")

@@ -1,0 +1,144 @@
+"""Runs functions of tensors: each is traced once for a set of shapes, then replayed."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import DeviceError, GraphError
+from . import cpus, taps
+from .device import find_device, native_device
+from .native import TYPES, Array, Pointer, aligned_bytes, ffi, ggml_shape, lib, new_context
+from .stock import TENSOR_BYTES, StockLowering
+from .tensor import Constant, Shape, Tensor
+
+KERNELS = ("tuned", "stock")
+PLAN_CACHE_BYTES = 16 << 20
+BUFFER_ALIGNMENT = 32
+
+
+@dataclass
+class Plan:
+    graph: Pointer
+    nodes: Pointer  # the inputs, the results, then the taps
+    shapes: list[Shape]  # of the results and the taps
+    taps: list[str]
+    single: bool  # the function returns a tensor, not a tuple
+    owned: list[object]
+    size: int  # bytes of graph description
+
+
+class Backend:
+    """One device with its threads, its working memory and its plans. Runs from several threads take turns."""
+
+    def __init__(self, device: str = "auto", threads: int | None = None, kernels: str = "tuned") -> None:
+        if kernels not in KERNELS:
+            raise DeviceError(f"there are no {kernels!r} kernels; choose from {', '.join(KERNELS)}")
+        if threads is not None and threads < 1:
+            raise DeviceError(f"cannot run on {threads} threads; ask for 1 or more")
+        self.device = find_device(device)
+        self.threads = min(threads or cpus.cores(), cpus.usable())
+        self.kernels = "stock"
+        self._residents: weakref.WeakKeyDictionary[Constant, tuple[Pointer, ...]] = weakref.WeakKeyDictionary()
+        self._start()
+
+    def _start(self) -> None:
+        self._process, self._lock = os.getpid(), threading.Lock()
+        self._native = lib.ggml_backend_dev_init(native_device(self.device.instruction_set), ffi.NULL)
+        weakref.finalize(
+            self, stop, self._process, self._native, lib.tg_attach_pool(self._native, self.threads)
+        ).atexit = False
+        self._forget_plans()
+
+    def _forget_plans(self) -> None:
+        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        allocator = lib.ggml_gallocr_new(lib.ggml_backend_get_default_buffer_type(self._native))
+        self._allocator = ffi.gc(allocator, lib.ggml_gallocr_free)
+
+    @overload
+    def run(self, function: Callable[..., Tensor], *arrays: ArrayLike) -> Array: ...
+    @overload
+    def run(self, function: Callable[..., tuple[Tensor, ...]], *arrays: ArrayLike) -> tuple[Array, ...]: ...
+    def run(self, function: Callable[..., Any], *arrays: ArrayLike) -> Array | tuple[Array, ...]:
+        """The value of `function(*tensors)`, with one float32 tensor for each array."""
+        if self._process != os.getpid():  # a fork leaves the workers behind
+            self._start()
+        inputs = [np.ascontiguousarray(array, np.float32) for array in arrays]
+        recording = taps.current.get() or taps.Recording()
+        with self._lock:
+            plan = self._plan(function, tuple(array.shape for array in inputs), recording)
+            outputs = [np.empty(shape, np.float32) for shape in plan.shapes]
+            buffers = [ffi.from_buffer(array) for array in inputs + outputs]
+            status = lib.tg_run(self._native, plan.graph, plan.nodes, buffers, len(inputs), len(buffers))
+        if status != lib.GGML_STATUS_SUCCESS:
+            raise DeviceError(f"{self.device.name} failed to compute a graph (ggml status {status})")
+        results = len(outputs) - len(plan.taps)
+        recording.values.update(zip(plan.taps, outputs[results:], strict=True))
+        return outputs[0] if plan.single else tuple(outputs[:results])
+
+    def _plan(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recording) -> Plan:
+        key = (function, shapes, recording.patterns)
+        if key not in self._plans:
+            plan = self._trace(function, shapes, recording)
+            self._allocate(plan.graph)
+            while self._plans and plan.size + sum(p.size for p in self._plans.values()) > PLAN_CACHE_BYTES:
+                self._plans.popitem(last=False)
+            self._plans[key] = plan
+        self._plans.move_to_end(key)
+        return self._plans[key]
+
+    def _trace(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recording) -> Plan:
+        inputs = [Tensor("input", shape) for shape in shapes]
+        recording.traced = {}
+        returned = function(*inputs)
+        outputs = [*(returned if isinstance(returned, tuple) else [returned]), *recording.traced.values()]
+        if not outputs or not all(isinstance(x, Tensor) and x.dtype == "f32" for x in outputs):
+            raise GraphError(f"a traced function returns an f32 tensor or a tuple of them, not {returned!r}")
+        lowering = StockLowering(self._resident)
+        graph, nodes = lowering.graph(inputs, outputs)
+        return Plan(
+            graph=graph,
+            nodes=ffi.new("struct ggml_tensor *[]", nodes),
+            shapes=[x.shape for x in outputs],
+            taps=list(recording.traced),
+            single=isinstance(returned, Tensor),
+            owned=lowering.owned,
+            size=lowering.nodes * TENSOR_BYTES,
+        )
+
+    def _allocate(self, graph: Pointer) -> None:
+        """Plans share one block of working memory, since nothing in it outlives a run."""
+        size = lib.ggml_gallocr_get_buffer_size(self._allocator, 0)
+        if not (
+            lib.ggml_gallocr_reserve(self._allocator, graph) and lib.ggml_gallocr_alloc_graph(self._allocator, graph)
+        ):
+            self._forget_plans()
+            raise MemoryError(f"{self.device.name} lacks the memory for this graph")
+        if size != lib.ggml_gallocr_get_buffer_size(self._allocator, 0):  # it grew, and so it moved
+            self._plans.clear()
+
+    def _resident(self, x: Constant) -> Pointer:
+        """The constant on the device, outside the working memory. The CPU reads it where it lies."""
+        if x not in self._residents:
+            stored = x.stored
+            if stored.ctypes.data % BUFFER_ALIGNMENT:
+                stored = aligned_bytes(stored.size)
+                stored[:] = x.stored.reshape(-1)
+            memory, context = ffi.from_buffer(stored), new_context(TENSOR_BYTES)
+            buffer = ffi.gc(lib.ggml_backend_cpu_buffer_from_ptr(memory, stored.size), lib.ggml_backend_buffer_free)
+            node = lib.ggml_new_tensor_4d(context, TYPES[x.dtype], *ggml_shape(x.shape))
+            lib.ggml_backend_tensor_alloc(buffer, node, memory)
+            self._residents[x] = (node, context, buffer, memory)
+        return self._residents[x][0]
+
+
+def stop(process: int, backend: Pointer, pool: Pointer) -> None:
+    if process == os.getpid():  # a forked child would wait for workers that it does not have
+        lib.tg_free_pool(backend, pool)
+        lib.ggml_backend_free(backend)

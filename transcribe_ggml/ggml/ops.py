@@ -1,0 +1,91 @@
+"""Operations on tensors. Each checks its shapes here, because ggml aborts the process on a bad one."""
+
+from ..errors import GraphError
+from .tensor import Tensor
+
+
+def require_shape(op: str, role: str, x: Tensor | None, *shape: int) -> None:
+    if x is not None and x.shape != shape:
+        raise GraphError(f"{op}: the {role} should be {list(shape)}, not {list(x.shape)}")
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`, with a weight of any storage type."""
+    require_shape("linear", "weight", weight, weight.shape[0], x.shape[-1])
+    require_shape("linear", "bias", bias, weight.shape[0])
+    return Tensor("linear", (*x.shape[:-1], weight.shape[0]), (x, weight, bias))
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, epsilon: float = 1e-5) -> Tensor:
+    require_shape("layer_norm", "weight", weight, x.shape[-1])
+    require_shape("layer_norm", "bias", bias, x.shape[-1])
+    if not epsilon >= 0:
+        raise GraphError(f"layer_norm: epsilon cannot be {epsilon}")
+    return Tensor("layer_norm", x.shape, (x, weight, bias), epsilon)
+
+
+def relu(x: Tensor) -> Tensor:
+    return Tensor("relu", x.shape, (x,))
+
+
+def silu(x: Tensor) -> Tensor:
+    return Tensor("silu", x.shape, (x,))
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return Tensor("sigmoid", x.shape, (x,))
+
+
+def floor(x: Tensor) -> Tensor:
+    return Tensor("floor", x.shape, (x,))
+
+
+def is_positive(x: Tensor) -> Tensor:
+    """1 where `x > 0`, else 0."""
+    return Tensor("step", x.shape, (x,))
+
+
+def glu(x: Tensor) -> Tensor:
+    """The first half of the last axis, gated by the sigmoid of the second."""
+    if x.shape[-1] % 2:
+        raise GraphError(f"glu cannot halve the last axis of {x}")
+    return Tensor("glu", (*x.shape[:-1], x.shape[-1] // 2), (x,))
+
+
+def softmax(x: Tensor) -> Tensor:
+    return Tensor("softmax", x.shape, (x,))
+
+
+def likeliest(logits: Tensor) -> Tensor:
+    """[..., classes] to [..., 2]: the index of the largest logit, and its softmax probability."""
+    return Tensor("likeliest", (*logits.shape[:-1], 2), (logits,))
+
+
+def concat(first: Tensor, second: Tensor, axis: int = -1) -> Tensor:
+    axis = first.axis(axis)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    added = second.shape[second.axis(axis)]
+    require_shape("concat", "second tensor", second, *before, added, *after)
+    return Tensor("concat", (*before, first.shape[axis] + added, *after), (first, second), axis)
+
+
+def pad(x: Tensor, axis: int, before: int, after: int) -> Tensor:
+    """Adds zeros at both ends of one axis."""
+    axis = x.axis(axis)
+    if min(before, after) < 0:
+        raise GraphError(f"cannot pad by {before} and {after}")
+    shape = (*x.shape[:axis], before + x.shape[axis] + after, *x.shape[axis + 1 :])
+    return x if shape == x.shape else Tensor("pad", shape, (x,), axis, before, after)
+
+
+def depthwise_conv(
+    x: Tensor, kernel: Tensor, bias: Tensor | None = None, stride: int = 1, padding: tuple[int, int] = (0, 0)
+) -> Tensor:
+    """Convolves each channel of [batch, time, channels] over time with its column of [taps, channels]."""
+    if x.ndim != 3 or stride < 1 or min(padding) < 0:
+        raise GraphError(f"depthwise_conv cannot take {x} with stride {stride} and padding {padding}")
+    (batch, time, channels), taps = x.shape, kernel.shape[0]
+    require_shape("depthwise_conv", "kernel", kernel, taps, channels)
+    require_shape("depthwise_conv", "bias", bias, channels)
+    frames = (time + sum(padding) - taps) // stride + 1
+    return Tensor("depthwise_conv", (batch, frames, channels), (x, kernel, bias), stride, padding)

@@ -1,0 +1,177 @@
+"""Lowers tensors to ggml's own operations."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import ops
+from .attention import plain_attention
+from .native import Pointer, ggml_shape, lib, new_context
+from .tensor import Constant, Shape, Tensor, in_order
+
+NODES_PER_CONTEXT = 256
+TENSOR_BYTES: int = lib.ggml_tensor_overhead()
+UNARY = {
+    "relu": lib.ggml_relu,
+    "silu": lib.ggml_silu,
+    "sigmoid": lib.ggml_sigmoid,
+    "floor": lib.ggml_floor,
+    "step": lib.ggml_step,
+    "softmax": lib.ggml_soft_max,
+    "sum": lib.ggml_sum_rows,
+}
+BINARY = {"add": lib.ggml_add, "sub": lib.ggml_sub, "mul": lib.ggml_mul, "div": lib.ggml_div}
+
+
+class StockLowering:
+    """Builds one ggml graph. The method `lower_<op>` takes a tensor, its inputs and its options."""
+
+    def __init__(self, resident: Callable[[Constant], Pointer]) -> None:
+        self.resident = resident
+        self.values: dict[Tensor, Any] = {}
+        self.owned: list[object] = []  # native memory that the graph points into
+        self.nodes = 0
+
+    def graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Pointer, list[Pointer]]:
+        """The graph, and its nodes for the inputs and then the outputs."""
+        self.visit([*inputs, *outputs])
+        sources = [self.node(x) for x in inputs]
+        # Outputs are copies, because the allocator would reuse the memory under a view.
+        results = [self.call(lib.ggml_cont, self.node(x)) for x in outputs]
+        capacity = self.nodes + len(self.owned)
+        context = new_context(lib.ggml_graph_overhead_custom(capacity, False))
+        self.owned.append(context)
+        graph = lib.ggml_new_graph_custom(context, capacity, False)
+        for node in results:
+            lib.ggml_set_output(node)
+        for node in sources + results:  # listing the inputs gives an unused one its memory too
+            lib.ggml_build_forward_expand(graph, node)
+        return graph, sources + results
+
+    def visit(self, outputs: Sequence[Tensor]) -> None:
+        for x in in_order(outputs, self.values):
+            self.values[x] = self.lower(x)
+
+    def lower(self, x: Tensor) -> Any:
+        if isinstance(x, Constant):
+            return None
+        if x.op in UNARY:
+            return self.call(UNARY[x.op], *map(self.dense, x.inputs))
+        return getattr(self, "lower_binary" if x.op in BINARY else f"lower_{x.op}")(x, *x.inputs, *x.options)
+
+    def node(self, x: Any) -> Pointer:
+        if isinstance(x, Constant) and self.values.get(x) is None:
+            self.values[x] = self.resident(x)
+            self.owned.append(x)
+        return self.values[x]
+
+    def expand(self, x: Tensor) -> Pointer:
+        """Lowers an operation that is written in terms of others."""
+        self.visit([x])
+        return self.node(x)
+
+    def call(self, function: Callable[..., Pointer], *arguments: object) -> Pointer:
+        if self.nodes % NODES_PER_CONTEXT == 0:
+            self.context = new_context(NODES_PER_CONTEXT * TENSOR_BYTES)
+            self.owned.append(self.context)
+        self.nodes += 1
+        return function(self.context, *arguments)
+
+    def contiguous(self, node: Pointer) -> Pointer:
+        return node if lib.ggml_is_contiguous(node) and node.nb[0] <= node.nb[1] else self.call(lib.ggml_cont, node)
+
+    def dense(self, x: Any) -> Pointer:
+        return self.contiguous(self.node(x))
+
+    def reshaped(self, node: Pointer, shape: Shape) -> Pointer:
+        return self.call(lib.ggml_reshape_4d, self.contiguous(node), *ggml_shape(shape))
+
+    def repeated(self, node: Pointer, shape: Shape) -> Pointer:
+        wanted = ggml_shape(shape)
+        return node if tuple(node.ne) == wanted else self.call(lib.ggml_repeat_4d, node, *wanted)
+
+    def swapped(self, node: Pointer, first: int, second: int) -> Pointer:
+        axes = [0, 1, 2, 3]
+        axes[first], axes[second] = second, first
+        return self.call(lib.ggml_permute, node, *axes)
+
+    def product(self, weight: Pointer, x: Pointer) -> Pointer:
+        node = self.call(lib.ggml_mul_mat, weight, x)
+        lib.ggml_prec_set_acc(node, lib.GGML_PREC_F32)
+        return node
+
+    def biased(self, node: Pointer, bias: Tensor | None) -> Pointer:
+        return node if bias is None else self.call(lib.ggml_add, node, self.dense(bias))
+
+    def lower_input(self, out: Tensor) -> Pointer:
+        node = self.call(lib.ggml_new_tensor_4d, lib.GGML_TYPE_F32, *ggml_shape(out.shape))
+        lib.ggml_set_input(node)
+        return node
+
+    def lower_affine(self, out: Tensor, x: Tensor, scale: float, shift: float) -> Pointer:
+        return self.call(lib.ggml_scale_bias, self.dense(x), scale, shift)
+
+    def lower_binary(self, out: Tensor, a: Tensor, b: Tensor) -> Pointer:
+        # ggml broadcasts only the second operand.
+        return self.call(BINARY[out.op], self.repeated(self.dense(a), out.shape), self.dense(b))
+
+    def lower_reshape(self, out: Tensor, x: Tensor) -> Pointer:
+        return self.reshaped(self.node(x), out.shape)
+
+    def lower_swapaxes(self, out: Tensor, x: Tensor, first: int, second: int) -> Pointer:
+        return self.swapped(self.node(x), x.ndim - 1 - first, x.ndim - 1 - second)
+
+    def lower_slice(self, out: Tensor, x: Tensor, *ranges: range) -> Pointer:
+        source = self.dense(x)
+        inner_first = [*ranges[::-1], *[range(1)] * (4 - x.ndim)]
+        offset = sum(r.start * stride for r, stride in zip(inner_first, source.nb, strict=True))
+        strides = [r.step * stride for r, stride in zip(inner_first, source.nb, strict=True)]
+        view = self.call(lib.ggml_view_4d, source, 1, *ggml_shape(out.shape)[1:], *strides[1:], offset)
+        view.ne[0], view.nb[0] = out.shape[-1], strides[0]  # ggml takes no stride for the innermost axis
+        return view
+
+    def lower_concat(self, out: Tensor, first: Tensor, second: Tensor, axis: int) -> Pointer:
+        return self.call(lib.ggml_concat, self.dense(first), self.dense(second), out.ndim - 1 - axis)
+
+    def lower_pad(self, out: Tensor, x: Tensor, axis: int, before: int, after: int) -> Pointer:
+        inner = x.ndim - 1 - axis
+        return self.call(lib.ggml_pad_ext, self.dense(x), *[0, 0] * inner, before, after, *[0, 0] * (3 - inner))
+
+    def lower_matmul(self, out: Tensor, a: Tensor, b: Tensor) -> Pointer:
+        columns = self.contiguous(self.swapped(self.node(b), 0, 1))
+        return self.product(columns, self.repeated(self.dense(a), (*out.shape[:-1], a.shape[-1])))
+
+    def lower_linear(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Pointer:
+        rows = self.reshaped(self.node(x), (x.size // x.shape[-1], x.shape[-1]))
+        return self.reshaped(self.biased(self.product(self.dense(weight), rows), bias), out.shape)
+
+    def lower_layer_norm(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Pointer:
+        normal = self.call(lib.ggml_norm, self.dense(x), epsilon)
+        return self.biased(self.call(lib.ggml_mul, normal, self.dense(weight)), bias)
+
+    def lower_glu(self, out: Tensor, x: Tensor) -> Pointer:
+        half = out.shape[-1]
+        return self.expand(x[..., :half] * ops.sigmoid(x[..., half:]))
+
+    def lower_likeliest(self, out: Tensor, logits: Tensor) -> Pointer:
+        rows, classes = out.size // 2, logits.shape[-1]
+        flat = self.reshaped(self.node(logits), (rows, classes))
+        index = self.reshaped(self.call(lib.ggml_argmax, flat), (rows, 1))
+        probabilities = self.reshaped(self.call(lib.ggml_soft_max, flat), (rows, classes, 1))
+        probability = self.reshaped(self.call(lib.ggml_get_rows, probabilities, index), (rows, 1))
+        pairs = self.call(lib.ggml_concat, self.call(lib.ggml_cast, index, lib.GGML_TYPE_F32), probability, 0)
+        return self.reshaped(pairs, out.shape)
+
+    def lower_depthwise_conv(
+        self, out: Tensor, x: Tensor, kernel: Tensor, bias: Tensor | None, stride: int, padding: tuple[int, int]
+    ) -> Pointer:
+        # The direct 2-D form, since ggml's 1-D convolutions round their input to F16.
+        image = self.expand(ops.pad(x, 1, *padding).mT[:, :, None])
+        filters = self.expand(kernel.mT[:, None, None])
+        convolved = self.call(lib.ggml_conv_2d_dw_direct, filters, image, stride, 1, 0, 0, 1, 1)
+        batch, frames, channels = out.shape
+        return self.biased(
+            self.contiguous(self.swapped(self.reshaped(convolved, (batch, channels, frames)), 0, 1)), bias
+        )
+
+    def lower_attention(self, out: Tensor, *arguments: Any) -> Pointer:
+        return self.expand(plain_attention(*arguments))

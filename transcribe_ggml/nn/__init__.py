@@ -1,0 +1,1 @@
+"""Layers and encoders, as functions of weights and input."""

@@ -1,0 +1,38 @@
+"""How much of each clip in a padded batch is real."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .. import ggml
+from ..ggml import Array, Tensor
+
+
+@dataclass(frozen=True)
+class Lengths:
+    frames: int
+    counts: Tensor | None = None  # [batch]; None where every clip fills all the frames, which needs no masks
+
+    def halved(self) -> Lengths:
+        return Lengths(self.frames // 2, self.counts and ggml.floor(self.counts / 2))
+
+    @cached_property
+    def _frame_mask(self) -> Tensor | None:
+        return self.counts and ggml.within(self.counts, self.frames)[:, :, None]
+
+    def masked(self, x: Tensor) -> Tensor:
+        """[batch, time, channels] with its padded frames zeroed."""
+        return x if self._frame_mask is None else x * self._frame_mask
+
+
+def padded(clips: Sequence[Array]) -> tuple[Array, ...]:
+    """The inputs for a batch of [time, channels] arrays: their padded stack, then their lengths if these differ."""
+    counts = [len(clip) for clip in clips]
+    batch = np.zeros((len(clips), max(counts), *clips[0].shape[1:]), np.float32)
+    for row, clip in zip(batch, clips, strict=True):
+        row[: len(clip)] = clip
+    return (batch,) if min(counts) == max(counts) else (batch, np.array(counts))

@@ -1,0 +1,1 @@
+"""What is written once above the families: cutting, batching, words and segments."""

@@ -1,0 +1,50 @@
+"""A model's tokens as the bytes that they stand for, and their form in a GGUF file."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+NORMAL, CONTROL, BYTE = 1, 3, 6  # GGUF's token types
+CONTROL_PIECE = re.compile(r"<\|.*\|>|<(unk|pad|blank|/?s)>")
+BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+
+# Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
+UNPRINTABLE = [*range(33), *range(127, 161), 173]
+FROM_BYTE_LEVEL = {256 + index: byte for index, byte in enumerate(UNPRINTABLE)}
+
+
+class Tokenizer:
+    def __init__(self, metadata: Mapping[str, Any]) -> None:
+        self.pieces: list[str] = metadata["tokenizer.ggml.tokens"]
+        self.types: list[int] = metadata.get("tokenizer.ggml.token_type") or [NORMAL] * len(self.pieces)
+        self.byte_level = metadata["tokenizer.ggml.model"] == "gpt2"
+        if len(self.types) != len(self.pieces) or not all(isinstance(piece, str) for piece in self.pieces):
+            raise ValueError("its tokens do not match their types")
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    def spelling(self, token: int) -> bytes:
+        """UTF-8, perhaps part of a character, with a leading space where a word starts. Empty for a control token."""
+        piece = self.pieces[token]
+        if self.types[token] == CONTROL or CONTROL_PIECE.fullmatch(piece):
+            return b""
+        if self.byte_level:
+            return piece.translate(FROM_BYTE_LEVEL).encode("latin-1", "ignore")
+        return bytes.fromhex(piece[3:5]) if BYTE_PIECE.fullmatch(piece) else piece.replace("▁", " ").encode()
+
+
+def describe_tokenizer(tokenizer: Mapping[str, Any]) -> dict[str, Any]:
+    """GGUF metadata from the contents of a BPE `tokenizer.json`."""
+    added = tokenizer["added_tokens"]
+    by_id = {index: piece for piece, index in tokenizer["model"]["vocab"].items()}
+    by_id |= {token["id"]: token["content"] for token in added}
+    pieces = [by_id[index] for index in range(len(by_id))]
+    special = {token["content"] for token in added if token["special"]}
+    return {
+        "tokenizer.ggml.model": "gpt2" if tokenizer["decoder"]["type"] == "ByteLevel" else "bpe",
+        "tokenizer.ggml.tokens": pieces,
+        "tokenizer.ggml.token_type": [
+            BYTE if BYTE_PIECE.fullmatch(piece) else CONTROL if piece in special else NORMAL for piece in pieces
+        ],
+    }
