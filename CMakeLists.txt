@@ -11,14 +11,22 @@ string(REGEX MATCH "^(x86_64|AMD64|amd64)$" X86 "${CMAKE_SYSTEM_PROCESSOR}")
 
 add_subdirectory(vendor/ggml)
 
-set(declarations csrc/ggml_declarations.h csrc/shim.h)
+set(declarations csrc/ggml_declarations.h csrc/shim.h csrc/kernels/kernels.h)
 list(TRANSFORM declarations PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 add_custom_command(
   OUTPUT native.c
   COMMAND Python::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/csrc/generate.py" native.c ${declarations}
   DEPENDS csrc/generate.py ${declarations})
 
-python_add_library(native MODULE USE_SABI 3.10 WITH_SOABI native.c csrc/shim.c csrc/mel.c)
+python_add_library(native MODULE USE_SABI 3.10 WITH_SOABI native.c csrc/shim.c csrc/mel.c csrc/kernels/dispatch.c)
+if(X86)
+  # Only these files may use instructions that a CPU can lack; dispatch.c hands them out at run time.
+  target_sources(native PRIVATE csrc/kernels/avx2.c csrc/kernels/avx512.c)
+  set_source_files_properties(csrc/kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(csrc/kernels/avx512.c PROPERTIES COMPILE_OPTIONS
+    "-mfma;-mavx512f;-mavx512vl;-mavx512dq;-mavx512bw;-mavx512vnni")
+endif()
+target_compile_options(native PRIVATE -fno-math-errno -ffp-contract=fast)
 set_target_properties(native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 target_include_directories(native PRIVATE csrc)
 target_link_libraries(native PRIVATE ggml-base)

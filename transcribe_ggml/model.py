@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from .audio import SAMPLE_RATE
 from .audio.decode import Source, decode
+from .checkpoints.packed import map_packed_weights
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, gguf_path
 from .errors import ModelError
 from .families import family_for
@@ -55,6 +56,8 @@ def load(
     backend = Backend(device, threads, kernels)
     file = GgufFile(gguf_path(model, quant))
     family = family_for(file)
+    if backend.kernels == "tuned":
+        map_packed_weights(file, backend.device.instruction_set)
     try:
         return Model(family(file, backend))
     except (ValueError, LookupError, TypeError, ArithmeticError) as error:

@@ -64,7 +64,7 @@ def from_array(samples: Array, sample_rate: int) -> Iterator[Array]:
     blocks = (full_scale(channels[:, start : start + BLOCK_SAMPLES]) for start in starts)
     if sample_rate == SAMPLE_RATE:
         return blocks
-    return resample(mono_frame(downmix(block), round(sample_rate)) for block in blocks)
+    return resample(mono_frame(downmix(block), int(sample_rate)) for block in blocks)
 
 
 def full_scale(samples: Array) -> Array:

@@ -1,5 +1,7 @@
 """Attention as one operation, so that a backend can choose its form, and the plain form that runs anywhere."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..errors import GraphError
@@ -8,6 +10,20 @@ from .tensor import Tensor, constant
 
 # Finite, because a row masked with -inf throughout gives NaN, and within what F16 holds.
 MASK_FLOOR = -60_000.0
+LONGEST_SPAN = 1 << 28
+
+
+class Span(NamedTuple):
+    """A query sees the keys of its own chunk of frames, `left` more before the chunk and `right` more after it."""
+
+    chunk: int
+    left: int = 0
+    right: int = 0
+
+    @property
+    def offsets(self) -> range:
+        """Every value that a visible key's frame minus its query's can take."""
+        return range(1 - self.chunk - self.left, self.chunk + self.right)
 
 
 def attention(
@@ -16,25 +32,31 @@ def attention(
     v: Tensor,
     heads: int,
     *,
-    block: int | None = None,
+    span: Span | None = None,
     positions: Tensor | None = None,
+    position_queries: Tensor | None = None,
     lengths: Tensor | None = None,
 ) -> Tensor:
-    """Scaled dot-product self-attention over [batch, time, heads * width].
+    """Scaled dot-product attention over [batch, time, heads * width]. The queries are the keys' last frames.
 
-    block:     frames attend only within their own run of this many frames.
-    positions: [2 * block - 1, width], added to the keys; row `block - 1 + j - i` is for query i and key j.
-    lengths:   [batch]; keys from there on are masked.
+    span:             by default every key.
+    positions:        [len(span.offsets), width or heads * width]; their product with the queries joins the scores.
+    position_queries: other queries for that product.
+    lengths:          [batch]; keys from there on are masked.
     """
-    if q.ndim != 3 or heads < 1 or q.shape[-1] % heads or (block is not None and block < 1):
-        raise GraphError(f"attention cannot take {q} with {heads} heads and blocks of {block}")
-    batch, time, channels = q.shape
-    block = block or time
-    require_shape("attention", "keys", k, *q.shape)
-    require_shape("attention", "values", v, *q.shape)
-    require_shape("attention", "positions", positions, 2 * block - 1, channels // heads)
+    if q.ndim != 3 or k.ndim != 3 or heads < 1 or q.shape[-1] % heads or k.shape[1] < q.shape[1]:
+        raise GraphError(f"attention cannot take the queries {q} and the keys {k} with {heads} heads")
+    (batch, queries, channels), keys = q.shape, k.shape[1]
+    span = span or Span(queries, keys - queries)
+    if span.chunk < 1 or min(span) < 0 or max(span) > LONGEST_SPAN:
+        raise GraphError(f"attention cannot take {span}")
+    require_shape("attention", "keys", k, batch, keys, channels)
+    require_shape("attention", "values", v, batch, keys, channels)
+    require_shape("attention", "position queries", position_queries, *q.shape)
     require_shape("attention", "lengths", lengths, batch)
-    return Tensor("attention", q.shape, (q, k, v, positions, lengths), heads, block)
+    if positions is not None and positions.shape != (len(span.offsets), channels):
+        require_shape("attention", "positions", positions, len(span.offsets), channels // heads)
+    return Tensor("attention", q.shape, (q, k, v, position_queries, positions, lengths), heads, span)
 
 
 def within(lengths: Tensor, frames: int) -> Tensor:
@@ -43,29 +65,43 @@ def within(lengths: Tensor, frames: int) -> Tensor:
 
 
 def skew(scores: Tensor) -> Tensor:
-    """[..., n, 2n - 1] by offset to [..., n, n] by key: each row starts one column before the row above it."""
-    *batch, n, offsets = scores.shape
-    if n == 1:
+    """[..., queries, offsets] to [..., queries, keys]: each row starts one column before the row above it."""
+    *batch, queries, offsets = scores.shape
+    if queries == 1:
         return scores
-    flat = scores.reshape(*batch, n * offsets)[..., n - 1 : -1]
-    return flat.reshape(*batch, n, offsets - 1)[..., :n]
+    flat = scores.reshape(*batch, queries * offsets)[..., queries - 1 : -1]
+    return flat.reshape(*batch, queries, offsets - 1)[..., : offsets - queries + 1]
 
 
 def plain_attention(
-    q: Tensor, k: Tensor, v: Tensor, positions: Tensor | None, lengths: Tensor | None, heads: int, block: int
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    position_queries: Tensor | None,
+    positions: Tensor | None,
+    lengths: Tensor | None,
+    heads: int,
+    span: Span,
 ) -> Tensor:
-    batch, time, channels = q.shape
-    size = min(block, time)
-    padded = time + -time % size
+    (batch, time, channels), keys = q.shape, k.shape[1]
+    width, queries, filler = channels // heads, time, 0
+    if span == Span(span.chunk) and span.chunk < time == keys:  # chunks that see only themselves become a batch
+        queries, keys, filler = span.chunk, span.chunk, -time % span.chunk
 
-    def by_block_and_head(x: Tensor) -> Tensor:
-        return pad(x, 1, 0, padded - time).reshape(-1, size, heads, channels // heads).swapaxes(1, 2)
+    def by_head(x: Tensor, frames: int) -> Tensor:
+        return pad(x, 1, 0, filler).reshape(-1, frames, heads, width).swapaxes(1, 2)
 
-    q, k, v = by_block_and_head(q) * (channels // heads) ** -0.5, by_block_and_head(k), by_block_and_head(v)
-    scores = q @ k.mT
+    scores = by_head(q, queries) @ by_head(k, keys).mT
     if positions is not None:
-        scores = scores + skew(q @ positions[block - size : block + size - 1].mT)
-    if lengths is not None or padded > time:
-        visible = within(lengths or constant([time] * batch), padded)
-        scores = scores + ((1 - visible) * MASK_FLOOR).reshape(-1, 1, 1, size)
-    return (softmax(scores) @ v).swapaxes(1, 2).reshape(batch, padded, channels)[:, :time]
+        before, after = keys - 1 + span.offsets.start, queries - span.offsets.stop
+        table = pad(positions, 0, max(0, before), max(0, after))[max(0, -before) :][: queries + keys - 1]
+        table = table.reshape(queries + keys - 1, -1, width).swapaxes(0, 1)
+        scores = scores + skew(by_head(position_queries or q, queries) @ table.mT)
+    scores = scores * width**-0.5
+    from_chunk = np.arange(keys) - (keys - queries + np.arange(queries)[:, None] // span.chunk * span.chunk)
+    if (unseen := (from_chunk < -span.left) | (from_chunk >= span.chunk + span.right)).any():
+        scores = scores + constant(unseen * MASK_FLOOR)
+    if lengths is not None or filler:
+        real = within(lengths or constant([time] * batch), k.shape[1])
+        scores = scores + ((1 - pad(real, 1, 0, filler)) * MASK_FLOOR).reshape(-1, 1, 1, keys)
+    return (softmax(scores) @ by_head(v, keys)).swapaxes(1, 2).reshape(batch, -1, channels)[:, :time]

@@ -17,6 +17,7 @@ from .device import find_device, native_device
 from .native import TYPES, Array, Pointer, aligned_bytes, ffi, ggml_shape, lib, new_context
 from .stock import TENSOR_BYTES, StockLowering
 from .tensor import Constant, Shape, Tensor
+from .tuned import TunedLowering, kernels_for
 
 KERNELS = ("tuned", "stock")
 PLAN_CACHE_BYTES = 16 << 20
@@ -44,7 +45,7 @@ class Backend:
             raise DeviceError(f"cannot run on {threads} threads; ask for 1 or more")
         self.device = find_device(device)
         self.threads = min(threads or cpus.cores(), cpus.usable())
-        self.kernels = "stock"
+        self.kernels = kernels if kernels_for(self.device.instruction_set) else "stock"
         self._residents: weakref.WeakKeyDictionary[Constant, tuple[Pointer, ...]] = weakref.WeakKeyDictionary()
         self._start()
 
@@ -100,7 +101,10 @@ class Backend:
         outputs = [*(returned if isinstance(returned, tuple) else [returned]), *recording.traced.values()]
         if not outputs or not all(isinstance(x, Tensor) and x.dtype == "f32" for x in outputs):
             raise GraphError(f"a traced function returns an f32 tensor or a tuple of them, not {returned!r}")
-        lowering = StockLowering(self._resident)
+        if self.kernels == "tuned":
+            lowering: StockLowering = TunedLowering(self._resident, self.device.instruction_set, self.threads)
+        else:
+            lowering = StockLowering(self._resident)
         graph, nodes = lowering.graph(inputs, outputs)
         return Plan(
             graph=graph,

@@ -1,5 +1,6 @@
 """Reads GGUF files with ggml's own parser, and maps their tensors without copying."""
 
+import mmap
 import os
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,8 @@ class GgufFile:
             with path.open("rb") as file:
                 if file.read(len(MAGIC)) != MAGIC:
                     raise ModelError(f"{path} is not a GGUF file; give a model's name, its folder or a .gguf file")
-                self._bytes = np.asarray(np.memmap(file, np.uint8, "r"))
+                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self._bytes = np.frombuffer(self._map, np.uint8)
                 self.stat = os.fstat(file.fileno())
         except OSError as error:
             raise ModelError(f"cannot read {path}: {error.strerror}") from error
@@ -47,6 +49,11 @@ class GgufFile:
         finally:
             lib.gguf_free(header)
             lib.ggml_free(descriptions[0])
+
+    def release_pages(self) -> None:
+        """Stops counting what was read so far as this process's memory. It is mapped again when next used."""
+        if hasattr(mmap, "MADV_DONTNEED"):
+            self._map.madvise(mmap.MADV_DONTNEED)
 
     def _damaged(self) -> ModelError:
         return ModelError(f"{self.path} is cut off or damaged; download or convert it again")

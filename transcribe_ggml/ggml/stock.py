@@ -9,6 +9,7 @@ from .native import Pointer, ggml_shape, lib, new_context
 from .tensor import Constant, Shape, Tensor, in_order
 
 NODES_PER_CONTEXT = 256
+FLOAT_BYTES = 4
 TENSOR_BYTES: int = lib.ggml_tensor_overhead()
 UNARY = {
     "relu": lib.ggml_relu,
@@ -16,7 +17,6 @@ UNARY = {
     "sigmoid": lib.ggml_sigmoid,
     "floor": lib.ggml_floor,
     "step": lib.ggml_step,
-    "softmax": lib.ggml_soft_max,
     "sum": lib.ggml_sum_rows,
 }
 BINARY = {"add": lib.ggml_add, "sub": lib.ggml_sub, "mul": lib.ggml_mul, "div": lib.ggml_div}
@@ -77,7 +77,9 @@ class StockLowering:
         return function(self.context, *arguments)
 
     def contiguous(self, node: Pointer) -> Pointer:
-        return node if lib.ggml_is_contiguous(node) and node.nb[0] <= node.nb[1] else self.call(lib.ggml_cont, node)
+        # ggml calls a tensor contiguous whatever the stride of an axis of one, but its operations check the innermost.
+        fits = lib.ggml_is_contiguous(node) and (node.nb[0] == FLOAT_BYTES or node.type != lib.GGML_TYPE_F32)
+        return node if fits else self.call(lib.ggml_cont, node)
 
     def dense(self, x: Any) -> Pointer:
         return self.contiguous(self.node(x))
@@ -147,6 +149,9 @@ class StockLowering:
     def lower_layer_norm(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Pointer:
         normal = self.call(lib.ggml_norm, self.dense(x), epsilon)
         return self.biased(self.call(lib.ggml_mul, normal, self.dense(weight)), bias)
+
+    def lower_softmax(self, out: Tensor, x: Tensor) -> Pointer:
+        return self.call(lib.ggml_soft_max, self.dense(x))
 
     def lower_glu(self, out: Tensor, x: Tensor) -> Pointer:
         half = out.shape[-1]

@@ -148,6 +148,13 @@ class Constant(Tensor):
         self.stored, self.dtype = stored.reshape(*shape[:-1], quants.row_bytes(dtype, shape[-1])), dtype
         self.packed: Constant | None = None
 
+    @property
+    def is_quantized(self) -> bool:
+        return quants.block_size(self.dtype) > 1
+
+    def use_packed(self, packed: Array) -> None:
+        self.packed = Constant(packed, packed.shape, "i8")
+
     def numpy(self) -> Array:
         return quants.dequantize(self.stored, self.dtype)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import ggml
-from ..ggml import Tensor, Weights, tap
+from ..ggml import Span, Tensor, Weights, tap
 from .layers import depthwise_with_batch_norm, feed_forward, layer_norm, linear
 from .lengths import Lengths
 
@@ -23,14 +23,14 @@ class Config:
 def shaw_positions(w: Weights, context: int) -> Tensor:
     """The rows that one block can use, by key minus query. The table runs by query minus key from its middle."""
     table = w.weight.numpy()
-    return ggml.constant(table[len(table) // 2 - np.arange(1 - context, context)])
+    return ggml.constant(table[len(table) // 2 - np.array(Span(context).offsets)])
 
 
 def attention(w: Weights, x: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
     q, kv = linear(w.q, x), linear(w.kv, x)
     k, v = kv[..., : q.shape[-1]], kv[..., q.shape[-1] :]
     positions = shaw_positions(w.rel_pos_emb, cfg.context)
-    heard = ggml.attention(q, k, v, cfg.heads, block=cfg.context, positions=positions, lengths=lengths.counts)
+    heard = ggml.attention(q, k, v, cfg.heads, span=Span(cfg.context), positions=positions, lengths=lengths.counts)
     return linear(w.out, heard)
 
 

@@ -1,0 +1,87 @@
+// Floats to int8, for activations and weights.
+#pragma once
+#include <math.h>
+
+#include "vector.h"
+
+// Multiplies a group by fixed signs and a Hadamard matrix, which spreads an outlier over all 256 values. Both sides
+// of a product turn alike, so it only grows by TG_GROUP. The signs keep a shared offset from piling up in one value.
+INLINE void rotate(Floats v[GROUP_VECTORS]) {
+    static const uint32_t signs[TG_GROUP / 32] = {0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344,
+                                                  0xa4093822, 0x299f31d0, 0x082efa98, 0xec4e6c89};  // digits of pi
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) {
+        const Ints flip = ((int32_t)(signs[i * LANES / 32] >> i * LANES % 32) >> LANE_NUMBERS) << 31;
+        Floats x = (Floats)((Ints)v[i] ^ flip);
+#define BUTTERFLY(partner, distance) x = x * choose((LANE_NUMBERS & distance) != 0, splat(-1), splat(1)) + partner
+        FOR_EACH_EXCHANGE(x, BUTTERFLY);
+        v[i] = x;
+    }
+    UNROLL for (int distance = 1; distance < GROUP_VECTORS; distance *= 2)
+        UNROLL for (int i = 0; i < GROUP_VECTORS; i++)
+            if (!(i & distance)) {
+                const Floats a = v[i], b = v[i + distance];
+                v[i] = a + b, v[i + distance] = a - b;
+            }
+}
+
+// The value of one int8 step.
+INLINE float step_for(const Floats v[GROUP_VECTORS]) {
+    Floats top[2] = {splat(1e-20f), splat(1e-20f)};
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) top[i % 2] = larger(top[i % 2], magnitude(v[i]));
+    return lane_max(larger(top[0], top[1])) * (1.f / 127);
+}
+
+static void quantize_group(const Floats values[GROUP_VECTORS], InputGroup *group, int row) {
+    Floats v[GROUP_VECTORS];
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) v[i] = values[i];
+    rotate(v);
+    const float step = step_for(v), steps = 1 / step;
+    group->scales[row] = step;
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i += 4) {
+        const Floats four[4] = {v[i] * steps, v[i + 1] * steps, v[i + 2] * steps, v[i + 3] * steps};
+        store_activations(group->values[row] + i * LANES, four);
+    }
+}
+
+// Writes the part of a row that starts at `column`: `width` floats, or a whole group as int8.
+INLINE void emit(struct ggml_tensor *result, const struct tg_options *o, int64_t row, int column, int width, Floats *v) {
+    const int count = o->columns - column;
+    if (!o->quantized) {
+        float *target = (float *)result->data + row * o->columns + column;
+        for (int i = 0; i < width / LANES; i++) store(target + i * LANES, v[i], count - i * LANES);
+        return;
+    }
+    for (int i = count / LANES; i < GROUP_VECTORS; i++) v[i] = choose(LANE_NUMBERS < count - i * LANES, v[i], splat(0));
+    InputGroup *tile = (InputGroup *)result->data + row / TG_TILE_ROWS * PARTS(o->columns, TG_GROUP);
+    quantize_group(v, tile + column / TG_GROUP, row % TG_TILE_ROWS);
+}
+
+static void load_rotated(const float *source, int count, Floats v[GROUP_VECTORS]) {
+    for (int i = 0; i < GROUP_VECTORS; i++) v[i] = load(source + i * LANES, count - i * LANES);
+    rotate(v);
+}
+
+static void pack(const float *weight, int outputs, int depth, void *packed) {
+    const int groups = PARTS(depth, TG_GROUP);
+    memset(packed, 0, tg_packed_bytes(outputs, depth));
+    for (int output = 0; output < outputs; output++) {
+        const float *row = weight + (int64_t)output * depth;
+        WeightGroup *panel = (WeightGroup *)((char *)packed + output / TG_PANEL * panel_bytes(depth));
+        const int place = output % TG_PANEL;
+        Floats v[GROUP_VECTORS];
+        float step = 0;
+        for (int g = 0; g < groups; g++) {
+            load_rotated(row + g * TG_GROUP, depth - g * TG_GROUP, v);
+            step = fmaxf(step, step_for(v));
+        }
+        ((float *)(panel + groups))[place] = step / TG_GROUP;
+        for (int g = 0; g < groups; g++) {
+            load_rotated(row + g * TG_GROUP, depth - g * TG_GROUP, v);
+            for (int i = 0; i < TG_GROUP; i++) {
+                const int8_t value = lrintf(((const float *)v)[i] * (1 / step));
+                panel[g].values[i / 4][place][i % 4] = value;
+                panel[g].offsets[place] -= 128 * value;
+            }
+        }
+    }
+}

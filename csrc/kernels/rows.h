@@ -1,0 +1,106 @@
+// Operations that make each row of their result on its own, as floats or straight as int8.
+#pragma once
+#include "quantize.h"
+
+#define FOR_THIS_THREADS_ROWS(row) \
+    for (int64_t row = o->rows * thread / threads; row < o->rows * (thread + 1) / threads; row++)
+
+// Emits a row whose vector at `column`, with `left` columns to go, is `expression`.
+#define EMIT_ROW(row, expression)                                                                  \
+    for (int first = 0; first < o->columns; first += TG_GROUP) {                                   \
+        Floats v[GROUP_VECTORS];                                                                   \
+        for (int i = 0; i < GROUP_VECTORS; i++) {                                                  \
+            const int column = first + i * LANES, left = o->columns - column;                      \
+            v[i] = expression;                                                                     \
+        }                                                                                          \
+        emit(result, o, row, first, TG_GROUP, v);                                                  \
+    }
+
+INLINE Floats load_optional(const float *source, int64_t offset, int count) {
+    return source ? load(source + offset, count) : splat(0);
+}
+
+INLINE Floats load_or(const float *source, int count, float filler) {
+    return count >= LANES ? *(const Floats *)source : choose(LANE_NUMBERS < count, load(source, count), splat(filler));
+}
+
+INLINE float row_max(const float *x, int count) {
+    Floats top = splat(-INFINITY);
+    for (int i = 0; i < count; i += LANES) top = larger(top, load_or(x + i, count - i, -INFINITY));
+    return lane_max(top);
+}
+
+INLINE float sum_of_exponentials(const float *x, int count, float top) {
+    Floats sum = {0};
+    for (int i = 0; i < count; i += LANES) sum += exponential(load_or(x + i, count - i, -INFINITY) - top);
+    return lane_sum(sum);
+}
+
+static void copy(struct ggml_tensor *result, int thread, int threads, void *options) {
+    const struct tg_options *o = options;
+    FOR_THIS_THREADS_ROWS(row) {
+        const float *x = floats(result->src[0]) + row * o->columns;
+        EMIT_ROW(row, load(x + column, left));
+    }
+}
+
+static void layer_norm(struct ggml_tensor *result, int thread, int threads, void *options) {
+    const struct tg_options *o = options;
+    const float *weight = floats(result->src[1]), *bias = floats(result->src[2]);
+    const int n = o->columns;
+    FOR_THIS_THREADS_ROWS(row) {
+        const float *x = floats(result->src[0]) + row * n;
+        Floats sum = {0}, squares = {0};
+        for (int i = 0; i < n; i += LANES) sum += load_or(x + i, n - i, 0);
+        const float mean = lane_sum(sum) / n;
+        for (int i = 0; i < n; i += LANES) {
+            const Floats centred = load_or(x + i, n - i, mean) - mean;
+            squares += centred * centred;
+        }
+        const float gain = 1 / sqrtf(lane_sum(squares) / n + o->epsilon);
+        EMIT_ROW(row, (load(x + column, left) - mean) * gain * load(weight + column, left) +
+                          load_optional(bias, column, left));
+    }
+}
+
+static void softmax(struct ggml_tensor *result, int thread, int threads, void *options) {
+    const struct tg_options *o = options;
+    FOR_THIS_THREADS_ROWS(row) {
+        const float *x = floats(result->src[0]) + row * o->columns;
+        const float top = row_max(x, o->columns), share = 1 / sum_of_exponentials(x, o->columns, top);
+        EMIT_ROW(row, exponential(load(x + column, left) - top) * share);
+    }
+}
+
+static void likeliest(struct ggml_tensor *result, int thread, int threads, void *options) {
+    const struct tg_options *o = options;
+    const int classes = result->src[0]->ne[0];
+    FOR_THIS_THREADS_ROWS(row) {
+        const float *x = floats(result->src[0]) + row * classes, top = row_max(x, classes);
+        int index = 0;
+        while (index < classes - 1 && x[index] != top) index++;
+        float *pair = (float *)result->data + 2 * row;
+        pair[0] = index, pair[1] = 1 / sum_of_exponentials(x, classes, top);
+    }
+}
+
+INLINE Floats convolve(const float *x, const float *kernel, int taps, int channels, int left) {
+    Floats sum = {0};
+    for (int tap = 0; tap < taps; tap++) sum += load(x + tap * channels, left) * load(kernel + tap * channels, left);
+    return sum;
+}
+
+static void depthwise_conv(struct ggml_tensor *result, int thread, int threads, void *options) {
+    const struct tg_options *o = options;
+    const struct ggml_tensor *input = result->src[0];
+    const int64_t time = input->ne[1], frames = o->rows / input->ne[2], taps = result->src[1]->ne[1];
+    const float *bias = floats(result->src[2]);
+    FOR_THIS_THREADS_ROWS(row) {
+        const int64_t start = row % frames * o->stride - o->padding;
+        const int64_t skipped = MAX(0, -start), used = MIN(taps, time - start) - skipped;
+        const float *x = floats(input) + (row / frames * time + start + skipped) * o->columns;
+        const float *kernel = floats(result->src[1]) + skipped * o->columns;
+        EMIT_ROW(row, activate(convolve(x + column, kernel + column, used, o->columns, left) +
+                                   load_optional(bias, column, left), o->activation));
+    }
+}

@@ -1,0 +1,76 @@
+// Vector types in the compiler's portable notation. An instruction set defines LANES and EACH_LANE first.
+#pragma once
+#include <string.h>
+
+#include "layout.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+enum { GROUP_VECTORS = TG_GROUP / LANES, PANEL_VECTORS = TG_PANEL / LANES };
+
+// What an instruction set provides, besides the tile of the product that linear.h describes.
+INLINE Floats larger(Floats a, Floats b);
+INLINE Floats smaller(Floats a, Floats b);
+INLINE Floats load(const float *source, int count);  // lanes from `count` on are zero; any count will do
+INLINE void store(float *target, Floats values, int count);
+INLINE void store_activations(int8_t *target, const Floats values[4]);  // rounded, in the form that its tile reads
+
+#define SAME_LANE(lane, unused) (lane)
+#define OPPOSITE_LANE(lane, distance) ((lane) ^ (distance))
+#define ZIPPED_LANE(lane, half) ((lane) / 2 + (half) * LANES / 2 + (lane) % 2 * LANES)
+#define LANE_NUMBERS ((Ints){EACH_LANE(SAME_LANE, 0)})
+#define SHUFFLE(a, b, pattern, argument) __builtin_shufflevector(a, b, EACH_LANE(pattern, argument))
+
+// Runs `step(partner, distance)` with the lanes of `v` exchanged at each power of two.
+#define FOR_EACH_EXCHANGE(v, step)                                                   \
+    do {                                                                             \
+        step(SHUFFLE(v, v, OPPOSITE_LANE, 1), 1);                                    \
+        step(SHUFFLE(v, v, OPPOSITE_LANE, 2), 2);                                    \
+        if (LANES > 4) step(SHUFFLE(v, v, OPPOSITE_LANE, 4 % LANES), 4);             \
+        if (LANES > 8) step(SHUFFLE(v, v, OPPOSITE_LANE, 8 % LANES), 8);             \
+    } while (0)
+
+INLINE Floats splat(float value) { return value - (Floats){0}; }
+INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
+INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
+
+INLINE float lane_sum(Floats v) {
+#define ADD(partner, distance) v += partner
+    FOR_EACH_EXCHANGE(v, ADD);
+    return v[0];
+}
+
+INLINE float lane_max(Floats v) {
+#define KEEP_LARGER(partner, distance) v = larger(v, partner)
+    FOR_EACH_EXCHANGE(v, KEEP_LARGER);
+    return v[0];
+}
+
+// Good to 2e-7 of the result. The range is cut at 60 either way, which keeps slow subnormal numbers out of products.
+INLINE Floats exponential(Floats x) {
+    const float rounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+    x = smaller(larger(x, splat(-60)), splat(60));
+    const Floats shifted = x * 1.44269504f + rounder, n = shifted - rounder;
+    const Floats r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    const Floats series = 1 + r * (1 + r * (0.5f + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
+    return (Floats)((Ints)series + ((Ints)shifted << 23));
+}
+
+INLINE Floats gated(Floats x, Floats gate) { return x / (1 + exponential(-gate)); }
+
+INLINE Floats activate(Floats x, enum tg_activation activation) {
+    return activation == TG_SILU ? gated(x, x) : activation == TG_RELU ? larger(x, splat(0)) : x;
+}
+
+INLINE const float *floats(const struct ggml_tensor *tensor) { return tensor ? tensor->data : NULL; }
+
+// Hands out 0, 1, 2... A thread stops asking at its first number past the tasks, and the last of those resets the count.
+INLINE int claim_task(struct tg_options *options, int tasks, int threads) {
+    const int task = __atomic_fetch_add(&options->next_task, 1, __ATOMIC_RELAXED);
+    if (task == tasks + threads - 1) __atomic_store_n(&options->next_task, 0, __ATOMIC_RELAXED);
+    return task;
+}

@@ -1,0 +1,39 @@
+import os
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from transcribe_ggml import ggml
+from transcribe_ggml.ggml import cpus
+from transcribe_ggml.ggml.device import INSTRUCTION_SETS, ISA_VARIABLE, instruction_sets
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+def backend_on(instruction_set, kernels, threads=None):
+    if instruction_set not in instruction_sets():
+        pytest.skip(f"this CPU lacks {instruction_set}")
+    with mock.patch.dict(os.environ, {ISA_VARIABLE: instruction_set}), mock.patch.object(cpus, "usable", lambda: 64):
+        return ggml.Backend(threads=threads or min(2, len(cpus.allowed())), kernels=kernels)
+
+
+@pytest.fixture(
+    scope="session",
+    params=["tuned-avx512", "tuned-avx2", *(f"stock-{name}" for name in INSTRUCTION_SETS)],
+)
+def backend(request):
+    kernels, instruction_set = request.param.split("-")
+    return backend_on(instruction_set, kernels)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def relative_error(actual, expected):
+    assert actual.shape == expected.shape
+    return np.linalg.norm(actual.astype(np.float64) - expected) / max(np.linalg.norm(expected), 1e-12)

@@ -1,0 +1,149 @@
+"""Lowers tensors to our own CPU kernels, fusing each with its neighbours, and to ggml's operations where none fits."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .native import Array, Pointer, ffi, ggml_shape, lib
+from .stock import FLOAT_BYTES, StockLowering
+from .tensor import Constant, Shape, Tensor, in_order
+
+PACKING_VERSION = 1  # raise it whenever csrc/kernels packs the same weights to other bytes
+ACTIVATIONS = {"relu": lib.TG_RELU, "silu": lib.TG_SILU, "glu": lib.TG_GLU}
+ALL_THREADS = -1
+
+
+def kernels_for(instruction_set: str) -> Pointer:
+    """False where the instruction set has none."""
+    return lib.tg_kernels_for(instruction_set.encode())
+
+
+def packed_bytes(weight: Constant) -> int:
+    return int(lib.tg_packed_bytes(*weight.shape))
+
+
+def pack(weight: Constant, instruction_set: str) -> Array:
+    packed = np.empty(packed_bytes(weight), np.uint8)
+    kernels_for(instruction_set).pack(ffi.from_buffer("float[]", weight.numpy()), *weight.shape, ffi.from_buffer(packed))
+    return packed
+
+
+@dataclass
+class Kernel:
+    """A node that is not in the graph yet, so that the operation after it can still be folded into it."""
+
+    name: str
+    sources: list[Pointer]
+    options: dict[str, Any] = field(default_factory=dict)
+    stage: int = 0  # of the last thing folded in, by the order below
+
+
+ACTIVATION, SCALE, RESIDUAL = 1, 2, 3
+
+
+class TunedLowering(StockLowering):
+    def __init__(self, resident: Callable[[Constant], Pointer], instruction_set: str, threads: int) -> None:
+        super().__init__(resident)
+        self.instruction_set, self.kernels, self.threads = instruction_set, kernels_for(instruction_set), threads
+        self.quantized_nodes: dict[Tensor, Pointer] = {}
+
+    def graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Pointer, list[Pointer]]:
+        self.uses = Counter([*outputs, *(source for x in in_order(outputs) for source in x.inputs)])
+        return super().graph(inputs, outputs)
+
+    def lower(self, x: Tensor) -> Any:
+        return self.folded(x) or super().lower(x)
+
+    def foldable(self, x: Any, stage: int, *names: str) -> Kernel | None:
+        kernel = self.values[x]
+        fits = isinstance(kernel, Kernel) and kernel.name in names and kernel.stage < stage and self.uses[x] == 1
+        if fits:
+            kernel.stage = stage
+        return kernel if fits else None
+
+    def folded(self, x: Tensor) -> Kernel | None:
+        """The kernel before `x`, now doing `x` as well, if it can."""
+        if x.op in ACTIVATIONS and (x.op != "glu" or x.shape[-1] % lib.TG_PANEL == 0):
+            hosts = ["linear"] if x.op == "glu" else ["linear", "depthwise_conv"]
+            if kernel := self.foldable(x.inputs[0], ACTIVATION, *hosts):
+                kernel.options["activation"] = ACTIVATIONS[x.op]
+                return kernel
+        elif x.op == "affine" and x.options[1] == 0:
+            if kernel := self.foldable(x.inputs[0], SCALE, "linear"):
+                kernel.options["scale"] = x.options[0]
+                return kernel
+        elif x.op == "add" and all(term and term.shape == x.shape for term in x.inputs):
+            for residual, product in (x.inputs, x.inputs[::-1]):
+                if kernel := self.foldable(product, RESIDUAL, "linear"):
+                    kernel.sources.append(self.dense(residual))
+                    return kernel
+        return None
+
+    def node(self, x: Any) -> Pointer:
+        if isinstance(kernel := self.values.get(x), Kernel):
+            self.values[x] = self.emit(kernel, x.shape, lib.GGML_TYPE_F32, x.shape)
+        return super().node(x)
+
+    def optional(self, x: Tensor | None) -> Pointer:
+        return ffi.NULL if x is None else self.dense(x)
+
+    def settings(self, kernel: Kernel, shape: Shape) -> Pointer:
+        options = ffi.new("struct tg_options *", kernel.options)
+        options.rows, options.columns = math.prod(shape[:-1]), shape[-1]
+        self.owned.append(options)
+        return options
+
+    def emit(self, kernel: Kernel, shape: Shape, dtype: int, storage: Shape) -> Pointer:
+        options = self.settings(kernel, shape)
+        options.quantized = dtype == lib.GGML_TYPE_I8
+        function, sources = getattr(self.kernels, kernel.name), kernel.sources
+        return self.call(lib.ggml_custom_4d, dtype, *ggml_shape(storage), sources, len(sources), function, ALL_THREADS, options)
+
+    def quantized(self, x: Tensor) -> Pointer:
+        """`x` as int8, straight from its own kernel unless that would do a costly one twice."""
+        if x not in self.quantized_nodes:
+            kernel = self.values[x]
+            if not (isinstance(kernel, Kernel) and (self.uses[x] == 1 or kernel.name == "layer_norm")):
+                kernel = Kernel("copy", [self.dense(x)])
+            size = lib.tg_quantized_bytes(x.size // x.shape[-1], x.shape[-1])
+            self.quantized_nodes[x] = self.emit(kernel, x.shape, lib.GGML_TYPE_I8, (size,))
+        return self.quantized_nodes[x]
+
+    def lower_linear(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        if not (isinstance(weight, Constant) and weight.is_quantized):
+            return super().lower_linear(out, x, weight, bias)
+        if weight.packed is None:
+            weight.use_packed(pack(weight, self.instruction_set))
+        sources = [self.quantized(x), self.node(weight.packed), self.optional(bias)]
+        return Kernel("linear", sources, {"depth": x.shape[-1], "scale": 1.0})
+
+    def lower_layer_norm(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Kernel:
+        return Kernel("layer_norm", [self.dense(x), self.dense(weight), self.optional(bias)], {"epsilon": epsilon})
+
+    def lower_softmax(self, out: Tensor, x: Tensor) -> Kernel:
+        return Kernel("softmax", [self.dense(x)])
+
+    def lower_likeliest(self, out: Tensor, logits: Tensor) -> Pointer:
+        return self.emit(Kernel("likeliest", [self.dense(logits)]), out.shape, lib.GGML_TYPE_F32, out.shape)
+
+    def lower_depthwise_conv(
+        self, out: Tensor, x: Tensor, kernel: Tensor, bias: Tensor | None, stride: int, padding: tuple[int, int]
+    ) -> Kernel:
+        sources = [self.dense(x), self.dense(kernel), self.optional(bias)]
+        return Kernel("depthwise_conv", sources, {"stride": stride, "padding": padding[0]})
+
+    def lower_attention(self, out: Tensor, *arguments: Any) -> Pointer:
+        *tensors, heads, span = arguments
+        # The kernel follows strides between rows, so slices of a fused projection need no copy.
+        sources = [ffi.NULL if x is None else self.node(x) for x in tensors]
+        sources = [node if not node or node.nb[0] == FLOAT_BYTES else self.contiguous(node) for node in sources]
+        kernel = Kernel("attention", sources, {"heads": heads, **span._asdict()})
+        scratch = self.kernels.attention_scratch(self.settings(kernel, out.shape), tensors[1].shape[1])
+        node = self.emit(kernel, out.shape, lib.GGML_TYPE_F32, (out.size + self.threads * scratch,))
+        return self.reshaped(self.call(lib.ggml_view_4d, node, out.size, 1, 1, 1, *[FLOAT_BYTES * out.size] * 3, 0), out.shape)
