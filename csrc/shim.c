@@ -1,6 +1,9 @@
 #include "shim.h"
 
 #include <string.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 static void discard(enum ggml_log_level level, const char *text, void *data) {
     (void)level, (void)text, (void)data;
@@ -42,6 +45,14 @@ struct ggml_threadpool *tg_attach_pool(ggml_backend_t backend, int threads) {
 void tg_free_pool(ggml_backend_t backend, struct ggml_threadpool *pool) {
     void (*free_pool)(ggml_threadpool_t) = procedure(backend, "ggml_threadpool_free");
     free_pool(pool);
+}
+
+void tg_prefer_huge_pages(const struct ggml_tensor *tensor) {
+#ifdef MADV_HUGEPAGE
+    const uintptr_t page = 1 << 16, start = (uintptr_t)ggml_backend_buffer_get_base(tensor->buffer);
+    const uintptr_t first = (start + page - 1) / page * page, end = start + ggml_backend_buffer_get_size(tensor->buffer);
+    if (first + page < end) madvise((void *)first, (end - first) / page * page, MADV_HUGEPAGE);
+#endif
 }
 
 enum ggml_status tg_run(ggml_backend_t backend, struct ggml_cgraph *graph, struct ggml_tensor **tensors, void **arrays,

@@ -13,6 +13,9 @@ struct ggml_backend_reg *tg_register(void *entry_point);
 struct ggml_threadpool *tg_attach_pool(struct ggml_backend *backend, int threads);
 void tg_free_pool(struct ggml_backend *backend, struct ggml_threadpool *pool);
 
+// Asks for huge pages under the buffer that holds `tensor`. With small ones, each row of a matrix misses the TLB.
+void tg_prefer_huge_pages(const struct ggml_tensor *tensor);
+
 // Uploads the first `inputs` tensors from their arrays, computes, and downloads the others into theirs.
 // It is one call because every call gives up the GIL, which is slow to win back beside a busy thread.
 enum ggml_status tg_run(struct ggml_backend *backend, struct ggml_cgraph *graph, struct ggml_tensor **tensors,

@@ -44,7 +44,7 @@ ACTIVATIONS = {
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize(
     ("rows", "depth", "outputs"),
-    [(1, 32, 62), (2, 96, 130), (3, 256, 128), (4, 288, 66), (5, 544, 384), (6, 64, 2), (7, 1024, 258), (139, 320, 640)],
+    [(1, 32, 62), (2, 96, 130), (3, 256, 128), (4, 288, 66), (5, 544, 384), (6, 64, 6), (7, 1024, 258), (139, 320, 640)],
 )
 def test_linear_with_its_epilogue(backend, rng, rows, depth, outputs, activation):
     ours, theirs = ACTIVATIONS[activation]

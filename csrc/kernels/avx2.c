@@ -21,32 +21,25 @@ INLINE void store(float *target, Floats values, int count) {
     else if (count > 0) _mm256_maskstore_ps(target, (__m256i)(LANE_NUMBERS < count), values);
 }
 
-INLINE void store_activations(int8_t *target, const Floats v[4]) {
-    const __m256i low = _mm256_packs_epi32(_mm256_cvtps_epi32(v[0]), _mm256_cvtps_epi32(v[1]));
-    const __m256i high = _mm256_packs_epi32(_mm256_cvtps_epi32(v[2]), _mm256_cvtps_epi32(v[3]));
+INLINE Ints rounded(Floats values) { return (Ints)_mm256_cvtps_epi32(values); }
+
+INLINE void store_bytes(int8_t *target, const Ints v[4]) {
+    const __m256i low = _mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]);
+    const __m256i high = _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]);
     const __m256i order = (__m256i)(LANE_NUMBERS % 2 * 4 + LANE_NUMBERS / 2);
     _mm256_storeu_si256((__m256i *)target, _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), order));
 }
 
-// vpmaddubsw multiplies unsigned by signed bytes into saturating pairs. With the weight's sign moved to the
-// activation, both stay within 127 and no pair saturates.
-INLINE void multiply_tile(int rows, const InputGroup *x, const WeightGroup *w, Sums sums, const char *ahead, int pace) {
-    const __m256i ones = _mm256_set1_epi16(1);
-    for (int i = 0; i < PANEL_VECTORS; i++) {
-        __m256i dots[TG_TILE_ROWS] = {0};
-        for (int first = 0; first < TG_GROUP / 4; first += PANEL_VECTORS, ahead += pace) {
-            _mm_prefetch(ahead, _MM_HINT_T1);
-            UNROLL for (int k = first; k < first + PANEL_VECTORS; k++) {
-                const __m256i weights = _mm256_loadu_si256((const __m256i *)w->values[k][i * LANES]);
-                const __m256i sizes = _mm256_abs_epi8(weights);
-                UNROLL for (int r = 0; r < rows; r++) {
-                    const __m256i four = _mm256_broadcastd_epi32(_mm_loadu_si32(x->values[r] + 4 * k));
-                    const __m256i pairs = _mm256_maddubs_epi16(sizes, _mm256_sign_epi8(four, weights));
-                    // In assembly because GCC would reorder the sums and run out of registers.
-                    __asm__("vpaddd %1, %0, %0" : "+x"(dots[r]) : "x"(_mm256_madd_epi16(pairs, ones)));
-                }
-            }
-        }
-        UNROLL for (int r = 0; r < rows; r++) sums[r][i] += _mm256_cvtepi32_ps(dots[r]) * x->scales[r];
-    }
-}
+// vpmaddubsw adds neighbouring products in 16 bits. That cannot saturate while the two activations sum to at most 128.
+INLINE Floats extent(Floats x) { return larger(magnitude(x), magnitude(x + SHUFFLE(x, x, OPPOSITE_LANE, 1))); }
+
+#define TILE_VECTORS 2
+// In assembly because GCC would reorder the sums and run out of registers.
+#define DOT(sum, weights, four)                                                              \
+    do {                                                                                     \
+        Ints pairs;                                                                          \
+        __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"              \
+                : "+x"(sum), "=&x"(pairs)                                                    \
+                : "x"(weights), "x"(four), "x"(_mm256_set1_epi16(1)));                       \
+    } while (0)
+#include "tile.h"

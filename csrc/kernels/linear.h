@@ -4,21 +4,61 @@
 
 typedef Floats Sums[TG_TILE_ROWS][PANEL_VECTORS];
 
-// From the instruction set: adds one group's products, times their rows' scales, to `sums`. At each of its
+// In tile.h: sets `sums` to one group's products, times their rows' scales, or `adds` those to it. At each of its
 // TG_GROUP / 4 steps it prefetches `ahead`, which it moves on by `pace` bytes.
-INLINE void multiply_tile(int rows, const InputGroup *x, const WeightGroup *w, Sums sums, const char *ahead, int pace);
+INLINE void multiply_tile(int rows, bool adds, const InputGroup *x, const WeightGroup *w, Sums sums, const char *ahead,
+                          int pace);
+
+INLINE void multiply_rows(int rows, int groups, const InputGroup *x, const WeightGroup *w, Sums sums, const char *ahead,
+                          int pace) {
+    multiply_tile(rows, false, x, w, sums, ahead, pace);
+    for (int g = 1; g < groups; g++) multiply_tile(rows, true, x + g, w + g, sums, ahead + g * pace * TG_GROUP / 4, pace);
+}
 
 static __attribute__((noinline)) void multiply_panel(int rows, int groups, const InputGroup *x, const WeightGroup *w,
                                                      Sums sums, const char *ahead, int pace) {
-    UNROLL for (int i = 0; i < TG_TILE_ROWS * PANEL_VECTORS; i++) ((Floats *)sums)[i] = splat(0);
-    for (int g = 0; g < groups; g++, ahead += pace * TG_GROUP / 4) switch (rows) {
-        case 1: multiply_tile(1, x + g, w + g, sums, ahead, pace); break;
-        case 2: multiply_tile(2, x + g, w + g, sums, ahead, pace); break;
-        case 3: multiply_tile(3, x + g, w + g, sums, ahead, pace); break;
-        case 4: multiply_tile(4, x + g, w + g, sums, ahead, pace); break;
-        case 5: multiply_tile(5, x + g, w + g, sums, ahead, pace); break;
-        default: multiply_tile(6, x + g, w + g, sums, ahead, pace);
+    switch (rows) {  // a constant, so that the sums stay in registers
+        case 1: return multiply_rows(1, groups, x, w, sums, ahead, pace);
+        case 2: return multiply_rows(2, groups, x, w, sums, ahead, pace);
+        case 3: return multiply_rows(3, groups, x, w, sums, ahead, pace);
+        case 4: return multiply_rows(4, groups, x, w, sums, ahead, pace);
+        case 5: return multiply_rows(5, groups, x, w, sums, ahead, pace);
+        default: return multiply_rows(6, groups, x, w, sums, ahead, pace);
     }
+}
+
+// One panel's sums and what they still need. GLU's gates come second.
+typedef struct {
+    _Alignas(CACHE_LINE) Sums sums[2];
+    const Floats *steps[2];
+    const float *bias[2];
+} Products;
+
+// `count` columns of each row, at most a panel's. Strides count floats.
+INLINE void finish_as(enum tg_activation activation, int count, const Products *p, int rows, float scale,
+                      const float *residual, int64_t residual_stride, float *out, int64_t out_stride) {
+    Floats steps[2][PANEL_VECTORS], shifts[2][PANEL_VECTORS];
+    UNROLL for (int half = 0; half <= (activation == TG_GLU); half++)
+        UNROLL for (int i = 0; i < PANEL_VECTORS; i++) {
+            steps[half][i] = p->steps[half][i];
+            shifts[half][i] = load_optional(p->bias[half], i * LANES, count - i * LANES);
+        }
+    for (int r = 0; r < rows; r++)
+        UNROLL for (int i = 0; i < PANEL_VECTORS; i++) {
+            Floats y = p->sums[0][r][i] * steps[0][i] + shifts[0][i];
+            y = activation == TG_GLU ? gated(y, p->sums[1][r][i] * steps[1][i] + shifts[1][i]) : activate(y, activation);
+            y = y * scale + load_optional(residual, r * residual_stride + i * LANES, count - i * LANES);
+            store(out + r * out_stride + i * LANES, y, count - i * LANES);
+        }
+}
+
+static void finish(const struct tg_options *o, int count, const Products *p, int rows, const float *residual, float *out,
+                   int64_t out_stride) {
+#define FINISH_AS(activation, count) finish_as(activation, count, p, rows, o->scale, residual, o->columns, out, out_stride)
+    if (count < TG_PANEL) FINISH_AS(o->activation, count);
+    else if (o->activation == TG_IDENTITY) FINISH_AS(TG_IDENTITY, TG_PANEL);
+    else if (o->activation == TG_SILU) FINISH_AS(TG_SILU, TG_PANEL);
+    else FINISH_AS(o->activation, TG_PANEL);
 }
 
 // A task is a strip of columns over a band of rows. Its weights stay in the second-level cache while the rows pass,
@@ -27,50 +67,43 @@ static void linear(struct ggml_tensor *result, int thread, int threads, void *op
     struct tg_options *o = options;
     const InputGroup *input = result->src[0]->data;
     const char *weights = result->src[1]->data;
-    const float *bias = floats(result->src[2]), *residual = floats(result->src[3]);
-    const int groups = PARTS(o->depth, TG_GROUP), halves = o->activation == TG_GLU ? 2 : 1;
+    const float *bias = floats(result->src[2]), *residuals = floats(result->src[3]);
+    const int groups = PARTS(o->depth, TG_GROUP), steps = groups * TG_GROUP / 4;
     const int64_t panel_size = panel_bytes(o->depth), tiles = PARTS(o->rows, TG_TILE_ROWS);
     const int width = o->quantized ? TG_GROUP : TG_PANEL, strips = PARTS(o->columns, width);
     const int bands = MIN(tiles, PARTS(4 * threads, strips)), tasks = strips * bands;
+    _Alignas(CACHE_LINE) Floats staged[TG_TILE_ROWS][GROUP_VECTORS];
+    Products products;
 
     for (int task = claim_task(o, tasks, threads), next; task < tasks; task = next) {
         next = claim_task(o, tasks, threads);
-        const int first_column = task / bands * width, next_column = MIN(next, tasks - 1) / bands * width;
+        const int first_column = task / bands * width, end_column = MIN(o->columns, first_column + width);
+        const int64_t to_next = (MIN(next, tasks - 1) / bands - task / bands) * (width / TG_PANEL) * panel_size;
         const int64_t first_tile = tiles * (task % bands) / bands, end_tile = tiles * (task % bands + 1) / bands;
-        const int steps = groups * TG_GROUP / 4, pace = MIN(CACHE_LINE, PARTS(panel_size, steps * (end_tile - first_tile)));
+        const int pace = MIN(CACHE_LINE, PARTS(panel_size, steps * (end_tile - first_tile)));
 
         for (int64_t tile = first_tile; tile < end_tile; tile++) {
-            const int64_t first_row = tile * TG_TILE_ROWS, fetched = MIN(panel_size, (tile - first_tile) * steps * pace);
-            const int rows = MIN(TG_TILE_ROWS, o->rows - first_row);
-            _Alignas(CACHE_LINE) Floats out[TG_TILE_ROWS][GROUP_VECTORS];
-
-            for (int place = 0; place < width && first_column + place < o->columns; place += TG_PANEL) {
-                const int column = first_column + place;
-                _Alignas(CACHE_LINE) Sums sums[2];
-                for (int r = 0; residual && r < rows; r++)
-                    for (int i = 0; i < TG_PANEL; i += CACHE_LINE / sizeof(float))
-                        __builtin_prefetch(residual + (first_row + r) * o->columns + column + i);
-
-                for (int half = 0; half < halves; half++) {  // GLU's gates lie `columns` after its values
+            const int64_t row = tile * TG_TILE_ROWS, fetched = MIN(panel_size, (tile - first_tile) * steps * pace);
+            const int rows = MIN(TG_TILE_ROWS, o->rows - row);
+            for (int column = first_column; column < end_column; column += TG_PANEL) {
+                const float *residual = residuals ? residuals + row * o->columns + column : NULL;
+                float *out = o->quantized ? (float *)staged + column - first_column : (float *)result->data + row * o->columns + column;
+                for (int r = 0; !o->quantized && r < rows; r++)
+                    UNROLL for (int i = 0; i < TG_PANEL; i += CACHE_LINE / sizeof(float)) {
+                        __builtin_prefetch(out + r * o->columns + i, 1, 2);
+                        if (residual) __builtin_prefetch(residual + r * o->columns + i, 0, 2);
+                    }
+                for (int half = 0; half <= (o->activation == TG_GLU); half++) {
                     const int output = column + half * o->columns;
                     const WeightGroup *panel = (const WeightGroup *)(weights + output / TG_PANEL * panel_size);
-                    const char *ahead = (const char *)panel + (next_column - first_column) / TG_PANEL * panel_size;
-                    multiply_panel(rows, groups, input + tile * groups, panel, sums[half], ahead + fetched, pace);
-                    for (int i = 0; i < PANEL_VECTORS; i++) {
-                        const Floats step = ((const Floats *)(panel + groups))[i];
-                        const Floats shift = load_optional(bias, output + i * LANES, o->columns - column - i * LANES);
-                        for (int r = 0; r < rows; r++) sums[half][r][i] = sums[half][r][i] * step + shift;
-                    }
+                    const char *ahead = (const char *)panel + to_next + fetched;
+                    multiply_panel(rows, groups, input + tile * groups, panel, products.sums[half], ahead, pace);
+                    products.steps[half] = (const Floats *)(panel + groups);
+                    products.bias[half] = bias ? bias + output : NULL;
                 }
-                for (int r = 0; r < rows; r++)
-                    for (int i = 0; i < PANEL_VECTORS; i++) {
-                        const int at = column + i * LANES;
-                        const Floats y = halves == 2 ? gated(sums[0][r][i], sums[1][r][i]) : activate(sums[0][r][i], o->activation);
-                        out[r][place / LANES + i] =
-                            y * o->scale + load_optional(residual, (first_row + r) * o->columns + at, o->columns - at);
-                    }
+                finish(o, o->columns - column, &products, rows, residual, out, o->quantized ? TG_GROUP : o->columns);
             }
-            for (int r = 0; r < rows; r++) emit(result, o, first_row + r, first_column, width, out[r]);
+            for (int r = 0; o->quantized && r < rows; r++) emit(result, o, row + r, first_column, staged[r]);
         }
     }
 }

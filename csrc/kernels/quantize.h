@@ -4,6 +4,8 @@
 
 #include "vector.h"
 
+#define SMALLEST_RANGE 1e-12f  // so that zeros have a scale too
+
 // Multiplies a group by fixed signs and a Hadamard matrix, which spreads an outlier over all 256 values. Both sides
 // of a product turn alike, so it only grows by TG_GROUP. The signs keep a shared offset from piling up in one value.
 INLINE void rotate(Floats v[GROUP_VECTORS]) {
@@ -24,31 +26,28 @@ INLINE void rotate(Floats v[GROUP_VECTORS]) {
             }
 }
 
-// The value of one int8 step.
-INLINE float step_for(const Floats v[GROUP_VECTORS]) {
-    Floats top[2] = {splat(1e-20f), splat(1e-20f)};
-    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) top[i % 2] = larger(top[i % 2], magnitude(v[i]));
-    return lane_max(larger(top[0], top[1])) * (1.f / 127);
-}
-
 static void quantize_group(const Floats values[GROUP_VECTORS], InputGroup *group, int row) {
-    Floats v[GROUP_VECTORS];
+    Floats v[GROUP_VECTORS], top[2] = {splat(SMALLEST_RANGE), splat(SMALLEST_RANGE)};
     UNROLL for (int i = 0; i < GROUP_VECTORS; i++) v[i] = values[i];
     rotate(v);
-    const float step = step_for(v), steps = 1 / step;
-    group->scales[row] = step;
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) top[i % 2] = larger(top[i % 2], extent(v[i]));
+    const float range = lane_max(larger(top[0], top[1])), steps = 127 / range;
+    Ints total = {0};
     UNROLL for (int i = 0; i < GROUP_VECTORS; i += 4) {
-        const Floats four[4] = {v[i] * steps, v[i + 1] * steps, v[i + 2] * steps, v[i + 3] * steps};
-        store_activations(group->values[row] + i * LANES, four);
+        Ints four[4];
+        UNROLL for (int j = 0; j < 4; j++) total += four[j] = rounded(v[i + j] * steps);
+        store_bytes(group->values[row] + i * LANES, four);
     }
+    group->scales[row] = range * (1.f / 127);
+    group->offsets[row] = -WEIGHT_ZERO * lane_total(total);
 }
 
-// Writes the part of a row that starts at `column`: `width` floats, or a whole group as int8.
-INLINE void emit(struct ggml_tensor *result, const struct tg_options *o, int64_t row, int column, int width, Floats *v) {
+// Writes the group of a row that starts at `column`, as floats or as int8.
+INLINE void emit(struct ggml_tensor *result, const struct tg_options *o, int64_t row, int column, Floats *v) {
     const int count = o->columns - column;
     if (!o->quantized) {
         float *target = (float *)result->data + row * o->columns + column;
-        for (int i = 0; i < width / LANES; i++) store(target + i * LANES, v[i], count - i * LANES);
+        for (int i = 0; i < GROUP_VECTORS; i++) store(target + i * LANES, v[i], count - i * LANES);
         return;
     }
     for (int i = count / LANES; i < GROUP_VECTORS; i++) v[i] = choose(LANE_NUMBERS < count - i * LANES, v[i], splat(0));
@@ -69,19 +68,17 @@ static void pack(const float *weight, int outputs, int depth, void *packed) {
         WeightGroup *panel = (WeightGroup *)((char *)packed + output / TG_PANEL * panel_bytes(depth));
         const int place = output % TG_PANEL;
         Floats v[GROUP_VECTORS];
-        float step = 0;
+        Floats top = splat(SMALLEST_RANGE);
         for (int g = 0; g < groups; g++) {
             load_rotated(row + g * TG_GROUP, depth - g * TG_GROUP, v);
-            step = fmaxf(step, step_for(v));
+            for (int i = 0; i < GROUP_VECTORS; i++) top = larger(top, magnitude(v[i]));
         }
-        ((float *)(panel + groups))[place] = step / TG_GROUP;
+        const float steps = 127 / lane_max(top);
+        ((float *)(panel + groups))[place] = 1 / (steps * TG_GROUP);
         for (int g = 0; g < groups; g++) {
             load_rotated(row + g * TG_GROUP, depth - g * TG_GROUP, v);
-            for (int i = 0; i < TG_GROUP; i++) {
-                const int8_t value = lrintf(((const float *)v)[i] * (1 / step));
-                panel[g].values[i / 4][place][i % 4] = value;
-                panel[g].offsets[place] -= 128 * value;
-            }
+            for (int i = 0; i < TG_GROUP; i++)
+                panel[g].values[i / 4][place][i % 4] = WEIGHT_ZERO + lrintf(((const float *)v)[i] * steps);
         }
     }
 }

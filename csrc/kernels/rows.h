@@ -13,7 +13,7 @@
             const int column = first + i * LANES, left = o->columns - column;                      \
             v[i] = expression;                                                                     \
         }                                                                                          \
-        emit(result, o, row, first, TG_GROUP, v);                                                  \
+        emit(result, o, row, first, v);                                                            \
     }
 
 INLINE Floats load_optional(const float *source, int64_t offset, int count) {

@@ -12,12 +12,14 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 
 enum { GROUP_VECTORS = TG_GROUP / LANES, PANEL_VECTORS = TG_PANEL / LANES };
 
-// What an instruction set provides, besides the tile of the product that linear.h describes.
+// What an instruction set provides, besides what tile.h asks of it.
 INLINE Floats larger(Floats a, Floats b);
 INLINE Floats smaller(Floats a, Floats b);
 INLINE Floats load(const float *source, int count);  // lanes from `count` on are zero; any count will do
 INLINE void store(float *target, Floats values, int count);
-INLINE void store_activations(int8_t *target, const Floats values[4]);  // rounded, in the form that its tile reads
+INLINE Ints rounded(Floats values);
+INLINE void store_bytes(int8_t *target, const Ints values[4]);
+INLINE Floats extent(Floats activations);  // what must be scaled to within 127 for its tile to be exact
 
 #define SAME_LANE(lane, unused) (lane)
 #define OPPOSITE_LANE(lane, distance) ((lane) ^ (distance))
@@ -40,6 +42,11 @@ INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
 
 INLINE float lane_sum(Floats v) {
 #define ADD(partner, distance) v += partner
+    FOR_EACH_EXCHANGE(v, ADD);
+    return v[0];
+}
+
+INLINE int32_t lane_total(Ints v) {
     FOR_EACH_EXCHANGE(v, ADD);
     return v[0];
 }

@@ -33,7 +33,7 @@ TENSOR_NAMES = {
 
 
 class Granite5(Family):
-    architecture = "granite5_ctc"
+    architecture = "granite_speech5_ctc"
     model_types = ("granite_speech5_ctc",)
     aliases: ClassVar = {"granite-5": "ibm-granite/granite-speech-5.0-470m-turboctc"}
 

@@ -87,7 +87,7 @@ class Backend:
         key = (function, shapes, recording.patterns)
         if key not in self._plans:
             plan = self._trace(function, shapes, recording)
-            self._allocate(plan.graph)
+            self._allocate(plan)
             while self._plans and plan.size + sum(p.size for p in self._plans.values()) > PLAN_CACHE_BYTES:
                 self._plans.popitem(last=False)
             self._plans[key] = plan
@@ -116,16 +116,16 @@ class Backend:
             size=lowering.nodes * TENSOR_BYTES,
         )
 
-    def _allocate(self, graph: Pointer) -> None:
+    def _allocate(self, plan: Plan) -> None:
         """Plans share one block of working memory, since nothing in it outlives a run."""
-        size = lib.ggml_gallocr_get_buffer_size(self._allocator, 0)
-        if not (
-            lib.ggml_gallocr_reserve(self._allocator, graph) and lib.ggml_gallocr_alloc_graph(self._allocator, graph)
-        ):
+        allocator = self._allocator
+        size = lib.ggml_gallocr_get_buffer_size(allocator, 0)
+        if not (lib.ggml_gallocr_reserve(allocator, plan.graph) and lib.ggml_gallocr_alloc_graph(allocator, plan.graph)):
             self._forget_plans()
             raise MemoryError(f"{self.device.name} lacks the memory for this graph")
-        if size != lib.ggml_gallocr_get_buffer_size(self._allocator, 0):  # it grew, and so it moved
+        if size != lib.ggml_gallocr_get_buffer_size(allocator, 0):  # it grew, and so it moved
             self._plans.clear()
+            lib.tg_prefer_huge_pages(plan.nodes[0])
 
     def _resident(self, x: Constant) -> Pointer:
         """The constant on the device, outside the working memory. The CPU reads it where it lies."""

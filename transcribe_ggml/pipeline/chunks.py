@@ -8,7 +8,7 @@ import numpy as np
 from ..audio import SAMPLE_RATE
 from ..ggml import Array
 
-LONGEST = 40 * SAMPLE_RATE
+LONGEST = 64 * SAMPLE_RATE
 SHORTEST = 15 * SAMPLE_RATE
 STEP = SAMPLE_RATE // 50
 PAUSE_STEPS = 20
