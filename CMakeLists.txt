@@ -26,7 +26,8 @@ if(X86)
   set_source_files_properties(csrc/kernels/avx512.c PROPERTIES COMPILE_OPTIONS
     "-mfma;-mavx512f;-mavx512vl;-mavx512dq;-mavx512bw;-mavx512vnni")
 endif()
-target_compile_options(native PRIVATE -fno-math-errno -ffp-contract=fast)
+# The tiles need their constants folded, so they do not build without optimisation.
+target_compile_options(native PRIVATE -O3 -fno-math-errno -ffp-contract=fast)
 set_target_properties(native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 target_include_directories(native PRIVATE csrc)
 target_link_libraries(native PRIVATE ggml-base)

@@ -103,6 +103,13 @@ def test_kernels_that_quantise_their_result(backend, rng, hidden, between):
     assert relative_error(actual, theirs(x @ w1.T) @ w2.T) < 1.5 * INT8
 
 
+def test_a_peaked_softmax_loses_nothing_by_skipping_unlikely_groups(backend, rng):
+    (weight, w), logits = matrix(rng, 70, 2048), rng.standard_normal((15, 2048))
+    logits[np.arange(15)[:, None], rng.integers(0, 2048, (15, 2))] = [20, 17]
+    actual = backend.run(lambda x: ggml.linear(ggml.softmax(x), weight), logits)
+    assert relative_error(actual, softmax(logits) @ w.T) < INT8
+
+
 def test_a_value_that_is_used_twice_is_not_fused_away(backend, rng):
     (weight, w), x = matrix(rng, 64, 64), rng.standard_normal((5, 64))
 

@@ -34,12 +34,11 @@ INLINE void store_bytes(int8_t *target, const Ints v[4]) {
 INLINE Floats extent(Floats x) { return larger(magnitude(x), magnitude(x + SHUFFLE(x, x, OPPOSITE_LANE, 1))); }
 
 #define TILE_VECTORS 2
-// In assembly because GCC would reorder the sums and run out of registers.
-#define DOT(sum, weights, four)                                                              \
-    do {                                                                                     \
-        Ints pairs;                                                                          \
-        __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"              \
-                : "+x"(sum), "=&x"(pairs)                                                    \
-                : "x"(weights), "x"(four), "x"(_mm256_set1_epi16(1)));                       \
-    } while (0)
-#include "tile.h"
+#define VECTOR "%%ymm"
+#define EACH_ROW(f) f(0, 0, 1) f(1, 2, 3) f(2, 4, 5) f(3, 6, 7) f(4, 8, 9) f(5, 10, 11)
+#define EACH_SUM(f, r, a, b, ...) f(r, 0, a, 12) f(r, 1, b, 13)
+#define SPARE "%%ymm14"
+#define CLOBBERS LOW_REGISTERS
+#define DOT(sum, weights) \
+    "vpmaddubsw " SPARE ", " weights ", %%ymm15\n vpmaddwd %[ones], %%ymm15, %%ymm15\n vpaddd %%ymm15, " sum ", " sum "\n"
+#include "tile_x86.h"

@@ -35,6 +35,13 @@ INLINE void store_bytes(int8_t *target, const Ints v[4]) {
 INLINE Floats extent(Floats activations) { return magnitude(activations); }
 
 #define TILE_VECTORS 4
-// In assembly because GCC copies the intrinsic's accumulator at every step.
-#define DOT(sum, weights, four) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(four))
-#include "tile.h"
+#define VECTOR "%%zmm"
+#define EACH_ROW(f) \
+    f(0, 0, 1, 2, 3) f(1, 4, 5, 6, 7) f(2, 8, 9, 10, 11) f(3, 12, 13, 14, 15) f(4, 16, 17, 18, 19) f(5, 20, 21, 22, 23)
+#define EACH_SUM(f, r, a, b, c, d) f(r, 0, a, 24) f(r, 1, b, 25) f(r, 2, c, 26) f(r, 3, d, 27)
+#define SPARE "%%zmm28"
+#define CLOBBERS                                                                                                  \
+    LOW_REGISTERS, "xmm16", "xmm17", "xmm18", "xmm19", "xmm20", "xmm21", "xmm22", "xmm23", "xmm24", "xmm25", "xmm26", \
+        "xmm27", "xmm28"
+#define DOT(sum, weights) "vpdpbusd " SPARE ", " weights ", " sum "\n"
+#include "tile_x86.h"

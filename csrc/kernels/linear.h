@@ -4,15 +4,22 @@
 
 typedef Floats Sums[TG_TILE_ROWS][PANEL_VECTORS];
 
-// In tile.h: sets `sums` to one group's products, times their rows' scales, or `adds` those to it. At each of its
+// From the instruction set: sets `sums` to one group's products, times their rows' scales, or `adds` those to it. At each of its
 // TG_GROUP / 4 steps it prefetches `ahead`, which it moves on by `pace` bytes.
 INLINE void multiply_tile(int rows, bool adds, const InputGroup *x, const WeightGroup *w, Sums sums, const char *ahead,
                           int pace);
 
+INLINE bool is_empty(int rows, const InputGroup *x) {
+    for (int r = 0; r < rows; r++)
+        if (x->scales[r] != 0) return false;
+    return true;
+}
+
 INLINE void multiply_rows(int rows, int groups, const InputGroup *x, const WeightGroup *w, Sums sums, const char *ahead,
                           int pace) {
     multiply_tile(rows, false, x, w, sums, ahead, pace);
-    for (int g = 1; g < groups; g++) multiply_tile(rows, true, x + g, w + g, sums, ahead + g * pace * TG_GROUP / 4, pace);
+    for (int g = 1; g < groups; g++)
+        if (!is_empty(rows, x + g)) multiply_tile(rows, true, x + g, w + g, sums, ahead + g * pace * TG_GROUP / 4, pace);
 }
 
 static __attribute__((noinline)) void multiply_panel(int rows, int groups, const InputGroup *x, const WeightGroup *w,

@@ -1,7 +1,5 @@
 // Floats to int8, for activations and weights.
 #pragma once
-#include <math.h>
-
 #include "vector.h"
 
 #define SMALLEST_RANGE 1e-12f  // so that zeros have a scale too
@@ -42,6 +40,10 @@ static void quantize_group(const Floats values[GROUP_VECTORS], InputGroup *group
     group->offsets[row] = -WEIGHT_ZERO * lane_total(total);
 }
 
+INLINE InputGroup *group_at(struct ggml_tensor *result, const struct tg_options *o, int64_t row, int column) {
+    return (InputGroup *)result->data + row / TG_TILE_ROWS * PARTS(o->columns, TG_GROUP) + column / TG_GROUP;
+}
+
 // Writes the group of a row that starts at `column`, as floats or as int8.
 INLINE void emit(struct ggml_tensor *result, const struct tg_options *o, int64_t row, int column, Floats *v) {
     const int count = o->columns - column;
@@ -51,8 +53,7 @@ INLINE void emit(struct ggml_tensor *result, const struct tg_options *o, int64_t
         return;
     }
     for (int i = count / LANES; i < GROUP_VECTORS; i++) v[i] = choose(LANE_NUMBERS < count - i * LANES, v[i], splat(0));
-    InputGroup *tile = (InputGroup *)result->data + row / TG_TILE_ROWS * PARTS(o->columns, TG_GROUP);
-    quantize_group(v, tile + column / TG_GROUP, row % TG_TILE_ROWS);
+    quantize_group(v, group_at(result, o, row, column), row % TG_TILE_ROWS);
 }
 
 static void load_rotated(const float *source, int count, Floats v[GROUP_VECTORS]) {

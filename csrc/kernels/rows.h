@@ -68,7 +68,15 @@ static void softmax(struct ggml_tensor *result, int thread, int threads, void *o
     FOR_THIS_THREADS_ROWS(row) {
         const float *x = floats(result->src[0]) + row * o->columns;
         const float top = row_max(x, o->columns), share = 1 / sum_of_exponentials(x, o->columns, top);
-        EMIT_ROW(row, exponential(load(x + column, left) - top) * share);
+        for (int first = 0; first < o->columns; first += TG_GROUP) {
+            Floats v[GROUP_VECTORS], mass = {0};
+            for (int i = 0, left = o->columns - first; i < GROUP_VECTORS; i++, left -= LANES)
+                mass += v[i] = exponential(load_or(x + first + i * LANES, left, -INFINITY) - top) * share;
+            // A product skips groups of scale 0. Together they hold under a tenth of one int8 step of the row's mass.
+            if (o->quantized && lane_sum(mass) * PARTS(o->columns, TG_GROUP) < 0.1f / 127)
+                group_at(result, o, row, first)->scales[row % TG_TILE_ROWS] = 0;
+            else emit(result, o, row, first, v);
+        }
     }
 }
 

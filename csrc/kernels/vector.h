@@ -1,5 +1,6 @@
 // Vector types in the compiler's portable notation. An instruction set defines LANES and EACH_LANE first.
 #pragma once
+#include <math.h>
 #include <string.h>
 
 #include "layout.h"
@@ -12,7 +13,7 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 
 enum { GROUP_VECTORS = TG_GROUP / LANES, PANEL_VECTORS = TG_PANEL / LANES };
 
-// What an instruction set provides, besides what tile.h asks of it.
+// What an instruction set provides, besides linear.h's multiply_tile.
 INLINE Floats larger(Floats a, Floats b);
 INLINE Floats smaller(Floats a, Floats b);
 INLINE Floats load(const float *source, int count);  // lanes from `count` on are zero; any count will do
@@ -57,17 +58,17 @@ INLINE float lane_max(Floats v) {
     return v[0];
 }
 
-// Good to 2e-7 of the result. The range is cut at 60 either way, which keeps slow subnormal numbers out of products.
-INLINE Floats exponential(Floats x) {
+// Good to 3e-7 of the result. The range is cut either way, which keeps slow subnormal numbers out of products.
+INLINE Floats power_of_two(Floats x) {
     const float rounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
-    x = smaller(larger(x, splat(-60)), splat(60));
-    const Floats shifted = x * 1.44269504f + rounder, n = shifted - rounder;
-    const Floats r = x - n * 0.693359375f + n * 2.12194440e-4f;
-    const Floats series = 1 + r * (1 + r * (0.5f + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
-    return (Floats)((Ints)series + ((Ints)shifted << 23));
+    x = smaller(larger(x, splat(-86)), splat(86));
+    const Floats shifted = x + rounder, r = x - (shifted - rounder);
+    const Floats fit = 1 + r * (0.693146978f + r * (0.240222421f + r * (0.0555073376f + r * (0.00967151361f + r * 0.00132647246f))));
+    return (Floats)((Ints)fit + ((Ints)shifted << 23));
 }
 
-INLINE Floats gated(Floats x, Floats gate) { return x / (1 + exponential(-gate)); }
+INLINE Floats exponential(Floats x) { return power_of_two(x * (float)M_LOG2E); }
+INLINE Floats gated(Floats x, Floats gate) { return x / (1 + power_of_two(gate * (float)-M_LOG2E)); }
 
 INLINE Floats activate(Floats x, enum tg_activation activation) {
     return activation == TG_SILU ? gated(x, x) : activation == TG_RELU ? larger(x, splat(0)) : x;
