@@ -1,4 +1,4 @@
-"""A corpus is a folder with `manifest.jsonl`: one line a clip, with `audio` (a relative path), `text` and `language`."""
+"""A corpus is a folder with `manifest.jsonl`: a line a clip, with `audio` (its path), `text` and `language`."""
 
 import json
 from pathlib import Path

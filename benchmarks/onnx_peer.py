@@ -26,7 +26,9 @@ class Network(torch.nn.Module):
 
 
 def export(name, seconds, path):
-    model = transformers.AutoModelForCTC.from_pretrained(aliases()[name], dtype=torch.float32, attn_implementation="eager")
+    model = transformers.AutoModelForCTC.from_pretrained(
+        aliases()[name], dtype=torch.float32, attn_implementation="eager"
+    )
     features = tg.load(name)._family.features(np.zeros(round(seconds * 16_000), np.float32))
     with tempfile.TemporaryDirectory() as scratch:
         exported = Path(scratch, "f32.onnx")

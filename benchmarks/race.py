@@ -89,14 +89,16 @@ def exported(model, seconds):
     path = cache_folder() / "benchmarks" / f"{model}-{seconds:g}s.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([sys.executable, Path(__file__).with_name("onnx_peer.py"), model, str(seconds), path], check=True)
+        subprocess.run(
+            [sys.executable, Path(__file__).with_name("onnx_peer.py"), model, str(seconds), path], check=True
+        )
     return str(path)
 
 
 def main():
     import corpus
 
-    from transcribe_ggml.checkpoints.resolve import gguf_path
+    from transcribe_ggml.checkpoints.resolve import open_gguf
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
@@ -111,7 +113,7 @@ def main():
     print(f"| Clip | Engine | Median ms | Best to worst | x real time | Time over {args.engines[0]} | Peak MiB |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for seconds in args.seconds:
-        job = {"gguf": str(gguf_path(args.model, "q8_0")), "threads": args.threads}
+        job = {"gguf": str(open_gguf(args.model, "q8_0").path), "threads": args.threads}
         if "onnx-int8" in args.engines:
             job["onnx"] = exported(args.model, seconds)
         runs = race(args.engines, job, corpus.speech(args.corpus, seconds, args.seed), args.rounds)

@@ -5,11 +5,15 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import transcribe_ggml as tg
 from transcribe_ggml import ggml
+from transcribe_ggml.checkpoints.cache import CACHE_VARIABLE
 from transcribe_ggml.ggml import cpus
 from transcribe_ggml.ggml.device import INSTRUCTION_SETS, ISA_VARIABLE, instruction_sets
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 
@@ -27,6 +31,43 @@ def backend_on(instruction_set, kernels, threads=None):
 def backend(request):
     kernels, instruction_set = request.param.split("-")
     return backend_on(instruction_set, kernels)
+
+
+@pytest.fixture(scope="session")
+def scratch_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_cache(scratch_cache):
+    """Everything is converted and packed anew by the code under test. Only the Hub's downloads are kept."""
+    with mock.patch.dict(os.environ, {CACHE_VARIABLE: str(scratch_cache)}):
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A small Granite 5 checkpoint with random weights."""
+    from references import Granite5
+
+    return Granite5(tmp_path_factory.mktemp("tiny")).path
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(tiny_folder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("gguf") / "tiny.gguf"
+    tg.convert(tiny_folder, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_gguf):
+    return tg.load(tiny_gguf)
+
+
+@pytest.fixture(scope="session")
+def granite():
+    return tg.load()
 
 
 @pytest.fixture

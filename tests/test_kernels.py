@@ -44,11 +44,24 @@ ACTIVATIONS = {
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize(
     ("rows", "depth", "outputs"),
-    [(1, 32, 62), (2, 96, 130), (3, 256, 128), (4, 288, 66), (5, 544, 384), (6, 64, 6), (7, 1024, 258), (139, 320, 640)],
+    [
+        (1, 32, 62),
+        (2, 96, 130),
+        (3, 256, 128),
+        (4, 288, 66),
+        (5, 544, 384),
+        (6, 64, 6),
+        (7, 1024, 258),
+        (139, 320, 640),
+    ],
 )
 def test_linear_with_its_epilogue(backend, rng, rows, depth, outputs, activation):
     ours, theirs = ACTIVATIONS[activation]
-    (weight, w), bias, x = matrix(rng, outputs, depth), rng.standard_normal(outputs), rng.standard_normal((2, rows, depth))
+    (weight, w), bias, x = (
+        matrix(rng, outputs, depth),
+        rng.standard_normal(outputs),
+        rng.standard_normal((2, rows, depth)),
+    )
     expected = 0.5 * theirs(x @ w.T + bias)
     residual = rng.standard_normal(expected.shape)
     actual = backend.run(lambda x, r: r + 0.5 * ours(ggml.linear(x, weight, ggml.constant(bias))), x, residual)
@@ -84,7 +97,9 @@ def test_instruction_sets_can_share_packed_weights(rng):
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16", "q8_0", "q6_k", "q5_k", "q4_k"])
 def test_linear_takes_every_storage_type(backend, rng, dtype):
     (weight, w), x = matrix(rng, 37, 512, dtype), rng.standard_normal((11, 512))
-    assert relative_error(backend.run(lambda x: ggml.linear(x, weight), x), x @ w.T) < (EXACT if dtype == "f32" else INT8)
+    assert relative_error(backend.run(lambda x: ggml.linear(x, weight), x), x @ w.T) < (
+        EXACT if dtype == "f32" else INT8
+    )
 
 
 @pytest.mark.parametrize("hidden", [32, 224, 256, 544])
@@ -125,7 +140,8 @@ def test_a_value_that_is_used_twice_is_not_fused_away(backend, rng):
 def test_row_kernels(backend, rng, columns):
     x, (weight, bias) = 30 + 8 * rng.standard_normal((3, 5, columns)), rng.standard_normal((2, columns))
     normal, probabilities, best = backend.run(
-        lambda x: (ggml.layer_norm(x, ggml.constant(weight), ggml.constant(bias)), ggml.softmax(x), ggml.likeliest(x)), x
+        lambda x: (ggml.layer_norm(x, ggml.constant(weight), ggml.constant(bias)), ggml.softmax(x), ggml.likeliest(x)),
+        x,
     )
     assert relative_error(normal, layer_norm(x, weight, bias)) < 10 * EXACT
     assert relative_error(probabilities, softmax(x)) < EXACT
@@ -141,7 +157,9 @@ def test_depthwise_conv(backend, rng, taps, spare, channels, stride):
     kernel, bias = rng.standard_normal((taps, channels)), rng.standard_normal(channels)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (left, right), (0, 0))), taps, 1)
     expected = np.einsum("btck,kc->btc", windows[:, ::stride], kernel) + bias
-    actual = backend.run(lambda *inputs: ggml.silu(ggml.depthwise_conv(*inputs, stride, (left, right))), x, kernel, bias)
+    actual = backend.run(
+        lambda *inputs: ggml.silu(ggml.depthwise_conv(*inputs, stride, (left, right))), x, kernel, bias
+    )
     assert relative_error(actual, expected * sigmoid(expected)) < EXACT
 
 
@@ -188,7 +206,9 @@ def test_attention(backend, rng, queries, past, heads, width, chunk, reach, tabl
         )
 
     actual = backend.run(network, q, kv, other, lengths)
-    expected = attention_by_loops(q, *np.split(kv, 2, -1), heads, span, positions, other if table == "by head" else q, lengths)
+    expected = attention_by_loops(
+        q, *np.split(kv, 2, -1), heads, span, positions, other if table == "by head" else q, lengths
+    )
     assert np.isfinite(actual).all()
     real = np.arange(past, keys) < lengths[:, None]
     assert relative_error(actual[real], expected[real]) < EXACT
@@ -209,7 +229,9 @@ def test_results_do_not_depend_on_the_number_of_threads(instruction_set, rng):
             np.testing.assert_allclose(backend.run(network, x), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("size", "hop", "frames"), [(512, 160, 19), (400, 160, 8), (126, 7, 1), (2, 1, 3), (512, 160, 0)])
+@pytest.mark.parametrize(
+    ("size", "hop", "frames"), [(512, 160, 19), (400, 160, 8), (126, 7, 1), (2, 1, 3), (512, 160, 0)]
+)
 def test_mel_energies(rng, size, hop, frames):
     samples, window = rng.standard_normal(size + (frames - 1) * hop), rng.random(size)
     filters = rng.random((9, size // 2 + 1)) * (rng.random((9, size // 2 + 1)) < 0.5)

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from .audio import SAMPLE_RATE
 from .audio.decode import Source, decode
 from .checkpoints.packed import map_packed_weights
-from .checkpoints.resolve import DEFAULT_MODEL, ModelName, gguf_path
+from .checkpoints.resolve import DEFAULT_MODEL, ModelName, open_gguf
 from .errors import ModelError
 from .families import family_for
 from .families.base import Family
 from .ggml import Backend, Device, GgufFile
+from .ggml.backend import DryRun
 from .pipeline import run
 from .transcript import Transcript
 
@@ -54,14 +57,21 @@ def load(
 ) -> Model:
     """`model` is an alias, a Hub repository, a checkpoint folder or a .gguf file. The first load converts it."""
     backend = Backend(device, threads, kernels)
-    file = GgufFile(gguf_path(model, quant))
-    family = family_for(file)
+    file = open_gguf(model, quant)
+    family = checked_family(file)
+    family.backend = backend
     if backend.kernels == "tuned":
         map_packed_weights(file, backend.device.instruction_set)
+    return Model(family)
+
+
+def checked_family(file: GgufFile) -> Family:
+    """Goes through the motions of a transcription, so that whatever a file lacks shows now."""
+    kind = family_for(file)
     try:
-        return Model(family(file, backend))
+        family = kind(file, DryRun())
+        family.recognize([np.zeros(run.TOO_SHORT, np.float32)])
     except (ValueError, LookupError, TypeError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ModelError(
-            f"{file.path} is not a whole {family.architecture} model: {cause}; convert it again"
-        ) from error
+        raise ModelError(f"{file.path} is not a whole {kind.architecture} model: {cause}; convert it again") from error
+    return family

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def full_scale(samples: Array) -> Array:
     """Floats as they are; integers with their type's range as -1 to 1."""
     if samples.dtype.kind == "f":
         return samples.astype(np.float32, copy=False)
-    scaled = samples.astype(np.float32) / 2 ** (8 * samples.itemsize - 1)
+    scaled: Array = samples.astype(np.float32) / 2 ** (8 * samples.itemsize - 1)
     return scaled - 1 if samples.dtype.kind == "u" else scaled
 
 
@@ -119,7 +119,9 @@ def frames(container: av.container.InputContainer, name: str) -> Iterator[av.Aud
     import av
 
     failure, decoded = None, False
-    for packet in container.demux(container.streams.best("audio") or container.streams.audio[0]):
+    for packet in container.demux(
+        cast("av.AudioStream", container.streams.best("audio") or container.streams.audio[0])
+    ):
         try:
             for frame in packet.decode():
                 decoded = True

@@ -41,4 +41,4 @@ def htk_filters(mels: int, fft_size: int) -> Array:
 def deltas(features: Array) -> Array:
     """The slope of each column over three frames."""
     edged = np.pad(features, ((1, 1), (0, 0)), "edge")
-    return (edged[2:] - edged[:-2]) / 2
+    return np.asarray((edged[2:] - edged[:-2]) / 2)

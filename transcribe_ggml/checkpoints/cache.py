@@ -4,7 +4,9 @@ import hashlib
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 
@@ -12,6 +14,7 @@ from ..errors import ModelError
 from ..files import PARTIAL_SUFFIX, atomic
 
 CACHE_VARIABLE = "TRANSCRIBE_GGML_CACHE"
+Contents = TypeVar("Contents")
 
 
 def cache_folder() -> Path:
@@ -27,28 +30,30 @@ def fingerprint(stat: os.stat_result) -> tuple[int, ...]:
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def cache_path(source: str, filename: str, version: object) -> Path:
-    """Where `filename`, made from `source`, lies. `version` is everything else that its bytes depend on."""
+def cached(
+    source: str, kind: str, version: object, write: Callable[[Path], None], read: Callable[[Path], Contents]
+) -> Contents:
+    """Reads the `kind` of file that is made from `source`, first writing it, in place of other versions, if need be.
+
+    `version` is everything else that its bytes depend on. `read` raises ModelError if the file is absent or damaged.
+    """
     label = re.sub(r"[^A-Za-z0-9.-]+", "_", Path(source).name)[:64]
-    return cache_folder() / "models" / f"{label}-{digest(source)}" / f"{digest(version)}.{filename}"
-
-
-def cached(path: Path, write: Callable[[Path], None]) -> Path:
-    """Makes the file at a `cache_path` if it is absent, in place of its other versions."""
-    if path.exists():
-        return path
+    folder = cache_folder() / "models" / f"{label}-{digest(source)}"
+    path = folder / f"{digest(version)}.{kind}"
+    with suppress(ModelError):
+        return read(path)
     from filelock import FileLock
 
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.parent / "lock"):
-            if not path.exists():
-                for leftover in path.parent.iterdir():
-                    if leftover.suffix == PARTIAL_SUFFIX or leftover.suffixes == path.suffixes:
-                        leftover.unlink()
-                with atomic(path) as partial:
-                    write(partial)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            with suppress(ModelError):  # whoever held the lock may have written it
+                return read(path)
+            for leftover in [*folder.glob(f"*{PARTIAL_SUFFIX}"), *folder.glob(f"*.{kind}")]:
+                leftover.unlink()
+            with atomic(path) as partial:
+                write(partial)
+            return read(path)
     except OSError as error:
         cause = error.strerror or error
-        raise ModelError(f"cannot write to {path.parent}: {cause}; free some space, or set {CACHE_VARIABLE}") from error
-    return path
+        raise ModelError(f"cannot write to {folder}: {cause}; free some space, or set {CACHE_VARIABLE}") from error

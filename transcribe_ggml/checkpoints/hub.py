@@ -26,10 +26,10 @@ def download(repository: str) -> Path:
         raise ModelError(f"there is no file, folder or Hub repository {repository}; check its spelling") from error
     except errors.RemoteEntryNotFoundError as error:
         raise ModelError(f"{repository} holds no config.json; name the publisher's own repository") from error
+    except ModelError:
+        raise
     except Exception as error:  # the Hub's client lets through the errors of whichever HTTP library it uses
         cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
-        if isinstance(error, ModelError):
-            raise
         reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
         advice = "the first run needs the network and free disk space, or else a local checkpoint or .gguf file"
         raise ModelError(f"cannot download {repository} ({reason}); {advice}") from error

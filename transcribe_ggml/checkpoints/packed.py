@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..ggml import GgufFile, tuned
-from .cache import cache_path, cached, fingerprint
+from ..errors import ModelError
+from ..ggml import Array, GgufFile, tuned
+from .cache import cached, fingerprint
 
 
 def map_packed_weights(file: GgufFile, instruction_set: str) -> None:
@@ -21,10 +22,13 @@ def map_packed_weights(file: GgufFile, instruction_set: str) -> None:
                 out.write(tuned.pack(matrix, instruction_set).data)
                 file.release_pages()
 
+    def read(path: Path) -> Array:
+        try:
+            return np.asarray(np.memmap(path, np.uint8, "r", shape=int(ends[-1])))
+        except (OSError, ValueError) as error:
+            raise ModelError(f"cannot map {path}: {error}") from error
+
     ends = np.cumsum([tuned.packed_bytes(matrix) for matrix in matrices])
-    path = cache_path(str(file.path), "packed", (tuned.PACKING_VERSION, fingerprint(file.stat)))
-    if path.exists() and path.stat().st_size != ends[-1]:
-        path.unlink(missing_ok=True)
-    mapped = np.asarray(np.memmap(cached(path, write), np.uint8, "r"))
+    mapped = cached(str(file.path), "packed", (tuned.PACKING_VERSION, fingerprint(file.stat)), write, read)
     for matrix, packed in zip(matrices, np.split(mapped, ends[:-1]), strict=True):
         matrix.use_packed(packed)

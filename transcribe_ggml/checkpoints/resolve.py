@@ -9,7 +9,7 @@ from ..families import families, family_for
 from ..families.base import Contents, Stored
 from ..files import atomic
 from ..ggml import GgufFile
-from .cache import cache_path, cached, fingerprint
+from .cache import cached, fingerprint
 from .quantize import DEFAULT_QUANT, QUANTS, quant_name
 
 DEFAULT_MODEL = "granite-5"
@@ -50,21 +50,18 @@ def write(source: Path | str, quant: str, path: Path) -> None:
     write_gguf(contents, quant, path)
 
 
-def gguf_path(model: ModelName, quant: str | None) -> Path:
-    """A GGUF file of the model. With no `quant`, a GGUF file is taken as it is and anything else becomes q8_0."""
-    source = locate(model)
+def open_gguf(model: ModelName, quant: str | None = None) -> GgufFile:
+    """With no `quant`, a GGUF file is taken as it is and anything else becomes q8_0."""
+    source, chosen = locate(model), quant_name(quant or DEFAULT_QUANT)
     version: list[object] = [CONVERTER_VERSION]
     if isinstance(source, Path):
-        if not source.is_dir() and (quant is None or stored_quant(GgufFile(source)) == quant_name(quant)):
-            return source
-        files = sorted(source.iterdir()) if source.is_dir() else [source]
-        version += [(file.name, fingerprint(file.stat())) for file in files if file.is_file()]
-    chosen = quant_name(quant or DEFAULT_QUANT)
-    return cached(cache_path(str(source), f"{chosen}.gguf", version), lambda path: write(source, chosen, path))
-
-
-def stored_quant(file: GgufFile) -> str | None:
-    return next((name for name, q in QUANTS.items() if q.file_type == file.metadata.get("general.file_type")), None)
+        if not source.is_dir():
+            file = GgufFile(source)
+            if quant is None or file.metadata.get("general.file_type") == QUANTS[chosen].file_type:
+                return file
+        parts = sorted(source.iterdir()) if source.is_dir() else [source]
+        version += [(part.name, fingerprint(part.stat())) for part in parts if part.is_file()]
+    return cached(str(source), f"{chosen}.gguf", version, lambda path: write(source, chosen, path), GgufFile)
 
 
 def convert(model: ModelName, output: str | os.PathLike[str], quant: str = DEFAULT_QUANT) -> None:

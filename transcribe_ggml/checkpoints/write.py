@@ -3,6 +3,7 @@
 import math
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -14,7 +15,7 @@ from .quantize import QUANTS, storage_type
 
 
 def write_gguf(contents: Contents, quant: str, path: Path) -> None:
-    metadata = contents.metadata | {"general.file_type": QUANTS[quant].file_type}
+    metadata: dict[str, Any] = contents.metadata | {"general.file_type": QUANTS[quant].file_type}
     metadata.pop("general.alignment", None)  # the writer's own applies
     types = {name: storage_type(name, tensor.shape, QUANTS[quant]) for name, tensor in contents.tensors.items()}
     with closing(gguf.GGUFWriter(path, metadata.pop("general.architecture"))) as writer:

@@ -120,7 +120,9 @@ class Backend:
         """Plans share one block of working memory, since nothing in it outlives a run."""
         allocator = self._allocator
         size = lib.ggml_gallocr_get_buffer_size(allocator, 0)
-        if not (lib.ggml_gallocr_reserve(allocator, plan.graph) and lib.ggml_gallocr_alloc_graph(allocator, plan.graph)):
+        if not (
+            lib.ggml_gallocr_reserve(allocator, plan.graph) and lib.ggml_gallocr_alloc_graph(allocator, plan.graph)
+        ):
             self._forget_plans()
             raise MemoryError(f"{self.device.name} lacks the memory for this graph")
         if size != lib.ggml_gallocr_get_buffer_size(allocator, 0):  # it grew, and so it moved
@@ -140,6 +142,17 @@ class Backend:
             lib.ggml_backend_tensor_alloc(buffer, node, memory)
             self._residents[x] = (node, context, buffer, memory)
         return self._residents[x][0]
+
+
+class DryRun(Backend):
+    """Traces each function, which checks its shapes and weights, and gives zeros for its results."""
+
+    def __init__(self) -> None:
+        pass
+
+    def run(self, function: Callable[..., Any], *arrays: ArrayLike) -> Any:
+        returned = function(*(Tensor("input", np.shape(array)) for array in arrays))
+        return np.zeros(returned.shape) if isinstance(returned, Tensor) else tuple(np.zeros(x.shape) for x in returned)
 
 
 def stop(process: int, backend: Pointer, pool: Pointer) -> None:

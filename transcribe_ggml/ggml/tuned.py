@@ -30,7 +30,9 @@ def packed_bytes(weight: Constant) -> int:
 
 def pack(weight: Constant, instruction_set: str) -> Array:
     packed = np.empty(packed_bytes(weight), np.uint8)
-    kernels_for(instruction_set).pack(ffi.from_buffer("float[]", weight.numpy()), *weight.shape, ffi.from_buffer(packed))
+    kernels_for(instruction_set).pack(
+        ffi.from_buffer("float[]", weight.numpy()), *weight.shape, ffi.from_buffer(packed)
+    )
     return packed
 
 
@@ -103,7 +105,9 @@ class TunedLowering(StockLowering):
         options = self.settings(kernel, shape)
         options.quantized = dtype == lib.GGML_TYPE_I8
         function, sources = getattr(self.kernels, kernel.name), kernel.sources
-        return self.call(lib.ggml_custom_4d, dtype, *ggml_shape(storage), sources, len(sources), function, ALL_THREADS, options)
+        return self.call(
+            lib.ggml_custom_4d, dtype, *ggml_shape(storage), sources, len(sources), function, ALL_THREADS, options
+        )
 
     def quantized(self, x: Tensor) -> Pointer:
         """`x` as int8, straight from its own kernel unless that would do a costly one twice."""
@@ -146,4 +150,6 @@ class TunedLowering(StockLowering):
         kernel = Kernel("attention", sources, {"heads": heads, **span._asdict()})
         scratch = self.kernels.attention_scratch(self.settings(kernel, out.shape), tensors[1].shape[1])
         node = self.emit(kernel, out.shape, lib.GGML_TYPE_F32, (out.size + self.threads * scratch,))
-        return self.reshaped(self.call(lib.ggml_view_4d, node, out.size, 1, 1, 1, *[FLOAT_BYTES * out.size] * 3, 0), out.shape)
+        return self.reshaped(
+            self.call(lib.ggml_view_4d, node, out.size, 1, 1, 1, *[FLOAT_BYTES * out.size] * 3, 0), out.shape
+        )

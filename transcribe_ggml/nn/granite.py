@@ -22,8 +22,8 @@ class Config:
 @ggml.derived
 def shaw_positions(w: Weights, context: int) -> Tensor:
     """The rows that one block can use, by key minus query. The table runs by query minus key from its middle."""
-    table = w.weight.numpy()
-    return ggml.constant(table[len(table) // 2 - np.array(Span(context).offsets)])
+    table = w.weight.numpy()[::-1]
+    return ggml.constant(table[len(table) // 2 - context + 1 : len(table) // 2 + context])
 
 
 def attention(w: Weights, x: Tensor, lengths: Lengths, cfg: Config) -> Tensor:

@@ -1,0 +1,58 @@
+"""Test audio, made here: espeak-ng speaks it and ffmpeg encodes it."""
+
+import re
+import subprocess
+from functools import cache
+
+import numpy as np
+
+RATE = 16_000
+SENTENCES = [
+    "The meeting will start in the morning and we will talk about the new project",
+    "Please remember to call your mother when you get home",
+    "She opened the window because the room was very warm",
+    "There is a small river behind the old house",
+    "We should finish the report before the end of the week",
+]
+
+
+def ffmpeg(*arguments, data=None):
+    command = ["ffmpeg", "-v", "error", "-y", *map(str, arguments)]
+    return subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
+
+
+@cache
+def speak(text):
+    wav = subprocess.check_output(["espeak-ng", "-v", "en-us", "-s", "145", "--stdout", text])
+    return np.frombuffer(ffmpeg("-i", "-", "-ar", RATE, "-f", "f32le", "-", data=wav), np.float32)
+
+
+def save(samples, path, options=""):
+    ffmpeg(
+        "-f",
+        "f32le",
+        "-ar",
+        RATE,
+        "-i",
+        "-",
+        *options.split(),
+        f"file:{path}",
+        data=samples.astype(np.float32).tobytes(),
+    )
+    return path
+
+
+def silence(seconds):
+    return np.zeros(round(seconds * RATE), np.float32)
+
+
+def babble(seconds, seed=0):
+    """Noise whose level and colour keep changing, for models with random weights."""
+    rng, count = np.random.default_rng(seed), round(seconds * RATE)
+    knots = np.arange(0, count + 1600, 1600)
+    level, pitch = (np.interp(np.arange(count), knots, rng.random(len(knots))) for _ in range(2))
+    return (level**2 * (0.3 * np.sin(np.cumsum(pitch)) + 0.02 * rng.standard_normal(count))).astype(np.float32)
+
+
+def words(text):
+    return re.findall(r"[\w']+", text.lower())

@@ -1,0 +1,89 @@
+import io
+
+import numpy as np
+import pytest
+from conftest import relative_error
+from speech import RATE, ffmpeg, save
+
+import transcribe_ggml as tg
+from transcribe_ggml.audio.decode import decode
+
+
+def tone(rate=RATE, seconds=5):
+    time = np.arange(rate * seconds) / rate
+    return (0.5 * np.sin(2 * np.pi * 440 * time) * np.sin(np.pi * time / seconds)).astype(np.float32)
+
+
+def decoded(source, sample_rate=RATE):
+    return np.concatenate(list(decode(source, sample_rate)))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("plain.wav", ""),
+        ("Réunion 会議 #1: 100%.WAV", "-f wav"),
+        ("http:studio.flac", "-ar 96000"),
+        ("right.wav", "-af pan=stereo|c1=c0"),
+        ("inverted.wav", "-af pan=stereo|c0=c0|c1=-1*c0"),
+        ("centre.flac", "-af pan=5.1|FC=c0"),
+        ("surround.wav", "-af pan=7.1|FC=c0"),
+    ],
+)
+def test_files_give_their_samples(name, options, tmp_path):
+    path = save(tone(), tmp_path / name, options)
+    for source in (path, str(path), path.read_bytes(), io.BytesIO(path.read_bytes())):
+        assert relative_error(decoded(source), tone()) < 0.001
+
+
+@pytest.mark.parametrize(
+    ("array", "rate"),
+    [
+        (tone().astype(np.float64), RATE),
+        ((tone() * 2**15).astype(np.int16), RATE),
+        ((tone() * 2**31).astype(np.int32), RATE),
+        ((tone() * 128 + 128.5).astype(np.uint8), RATE),
+        (tone()[:, None], RATE),
+        (np.stack([tone(), -tone()]), RATE),
+        (np.stack([tone(44_100)] * 2, 1), 44_100),
+        (tone(8000), 8000),
+    ],
+)
+def test_arrays_give_their_samples(array, rate):
+    assert relative_error(decoded(array, rate), tone()) < 0.02
+
+
+def test_bad_sources_name_their_cause(tmp_path):
+    (tmp_path / "empty.wav").touch()
+    (tmp_path / "notes.mp3").write_text("Dear diary,\n" * 100)
+    ffmpeg("-f", "lavfi", "-i", "color=size=32x32:duration=1", tmp_path / "mute.mp4")
+    for source, message in [
+        (tmp_path / "gone.wav", "gone.wav: No such file"),
+        (tmp_path, "Is a directory"),
+        (tmp_path / "empty.wav", "is empty"),
+        (tmp_path / "notes.mp3", "is not audio"),
+        (tmp_path / "mute.mp4", "no sound track"),
+        (save(tone() * np.nan, tmp_path / "nan.wav", "-c:a pcm_f32le"), "NaN"),
+        (np.array([0, np.inf]), "NaN or infinite"),
+        (np.zeros((2, 2, 2)), "cannot take"),
+        (None, "cannot take NoneType"),
+        (io.StringIO("text"), "cannot take StringIO"),
+    ]:
+        with pytest.raises(tg.AudioError, match=message) as caught:
+            decoded(source)
+        assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "playlist"),
+    [
+        ("list.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:5\n#EXTINF:5,\n{folder}/secret.mp3\n#EXT-X-ENDLIST\n"),
+        ("list.ffconcat", "ffconcat version 1.0\nfile secret.mp3\n"),
+    ],
+)
+def test_a_playlist_opens_no_other_file(name, playlist, tmp_path):
+    save(tone(), tmp_path / "secret.mp3")
+    (tmp_path / name).write_text(playlist.format(folder=tmp_path))
+    assert ffmpeg("-i", tmp_path / name, "-f", "f32le", "-")
+    with pytest.raises(tg.AudioError):
+        decoded(tmp_path / name)

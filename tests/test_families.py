@@ -1,0 +1,75 @@
+"""What every family must do, on a small checkpoint with random weights."""
+
+import difflib
+
+import gguf
+import pytest
+import transcribe_cpp
+from conftest import relative_error
+from references import FAMILIES
+from speech import babble
+
+import transcribe_ggml as tg
+from transcribe_ggml import ggml
+from transcribe_ggml.checkpoints.quantize import QUANTS
+
+QUANT_ERROR = {"f32": 1e-4, "f16": 0.005, "bf16": 0.03, "q8_0": 0.06, "q6_k": 0.12, "q5_k_m": 0.2, "q4_k_m": 0.35}
+
+
+@pytest.fixture(scope="module", params=FAMILIES, ids=lambda family: family.name)
+def reference(request, tmp_path_factory):
+    return request.param(tmp_path_factory.mktemp(request.param.name))
+
+
+def run(model, *clips):
+    with ggml.recording() as taps:
+        tokens = model._family.recognize(clips)
+    return taps, [[token.id for token in clip] for clip in tokens]
+
+
+@pytest.mark.parametrize("kernels", ggml.KERNELS)
+@pytest.mark.parametrize("seconds", [0.2, 1.28, 2.3137, 3.03])
+def test_every_tap_and_token_matches_the_reference(reference, kernels, seconds):
+    samples = babble(seconds)
+    expected_taps, expected_tokens = reference.run(samples)
+    taps, (tokens,) = run(tg.load(reference.path, quant="f32", kernels=kernels), samples)
+    assert taps.keys() == expected_taps.keys()
+    for name, values in taps.items():
+        assert relative_error(values, expected_taps[name]) < QUANT_ERROR["f32"], name
+    assert tokens == expected_tokens
+    assert seconds < 2 or len(set(tokens)) > 2
+
+
+@pytest.mark.parametrize("kernels", ggml.KERNELS)
+@pytest.mark.parametrize("quant", QUANTS)
+def test_each_quant_stays_near_the_reference(reference, quant, kernels):
+    samples = babble(2.5)
+    taps, _ = run(tg.load(reference.path, quant=quant, kernels=kernels), samples)
+    assert relative_error(taps["enc.out"], reference.run(samples)[0]["enc.out"]) < QUANT_ERROR[quant]
+
+
+@pytest.mark.parametrize(("quant", "kernels"), [("f32", "stock"), ("q8_0", "tuned")])
+def test_a_batch_of_unequal_lengths_equals_its_clips_alone(reference, quant, kernels):
+    model = tg.load(reference.path, quant=quant, kernels=kernels)
+    clips = [babble(seconds, seed) for seed, seconds in enumerate([0.31, 3.3, 1.27, 3.29, 2.05])]
+    together, tokens = run(model, *clips)
+    for index, clip in enumerate(clips):
+        alone, (expected,) = run(model, clip)
+        frames = alone["enc.out"].shape[1]
+        assert relative_error(together["enc.out"][index, :frames], alone["enc.out"][0]) < 1e-4
+        assert tokens[index] == expected
+
+
+@pytest.mark.parametrize("quant", QUANTS)
+def test_transcribe_cpp_loads_our_gguf(reference, quant, tmp_path):
+    path, samples = tmp_path / "model.gguf", babble(3)
+    tg.convert(reference.path, path, quant)
+    stored = {tensor.tensor_type.name.lower() for tensor in gguf.GGUFReader(path).tensors}
+    assert QUANTS[quant].matrices in stored
+    with transcribe_cpp.Model(path) as peer, peer.session(n_threads=1) as session:
+        theirs = session.run(samples).text
+    model = tg.load(path, kernels="stock")
+    spellings = map(model._family.tokenizer.spelling, run(model, samples)[1][0])
+    ours, theirs = b"".join(spellings).decode().strip(), " ".join(theirs.split())
+    # Random weights leave near ties, which rounding can decide either way.
+    assert ours == theirs if quant == "f32" else difflib.SequenceMatcher(None, ours, theirs, False).ratio() > 0.7
