@@ -161,8 +161,8 @@ def test_a_first_run_without_network(cache, tmp_path):
         command = [sys.executable, "-m", "transcribe_ggml", "convert", "granite-5", "-o", tmp_path / "out.gguf"]
         run = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
     assert run.returncode == 1
-    assert "Traceback" not in run.stderr
-    assert "the first run needs the network" in run.stderr.splitlines()[-1]
+    (line,) = run.stderr.splitlines()
+    assert "the first run needs the network" in line
 
 
 def test_later_loads_need_no_network_and_no_heavy_imports(granite):

@@ -27,12 +27,11 @@ def run(model, *clips):
     return taps, [[token.id for token in clip] for clip in tokens]
 
 
-@pytest.mark.parametrize("kernels", ggml.KERNELS)
 @pytest.mark.parametrize("seconds", [0.2, 1.28, 2.3137, 3.03])
-def test_every_tap_and_token_matches_the_reference(reference, kernels, seconds):
+def test_every_tap_and_token_matches_the_reference(reference, seconds):
     samples = babble(seconds)
     expected_taps, expected_tokens = reference.run(samples)
-    taps, (tokens,) = run(tg.load(reference.path, quant="f32", kernels=kernels), samples)
+    taps, (tokens,) = run(tg.load(reference.path, quant="f32"), samples)
     assert taps.keys() == expected_taps.keys()
     for name, values in taps.items():
         assert relative_error(values, expected_taps[name]) < QUANT_ERROR["f32"], name

@@ -11,6 +11,7 @@ from transcribe_ggml.ggml import tuned
 from transcribe_ggml.ggml.mel import mel_energies
 
 EXACT = 1e-5
+INT16 = 0.002
 INT8 = 0.02  # rounding both sides of a product to int8 costs about 0.01
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 
@@ -211,7 +212,7 @@ def test_attention(backend, rng, queries, past, heads, width, chunk, reach, tabl
     )
     assert np.isfinite(actual).all()
     real = np.arange(past, keys) < lengths[:, None]
-    assert relative_error(actual[real], expected[real]) < EXACT
+    assert relative_error(actual[real], expected[real]) < (INT16 if backend.kernels == "tuned" else EXACT)
 
 
 @pytest.mark.parametrize("instruction_set", ["avx512", "avx2"])
@@ -226,7 +227,7 @@ def test_results_do_not_depend_on_the_number_of_threads(instruction_set, rng):
     for threads in (2, 3, 7):
         backend = backend_on(instruction_set, "tuned", threads)
         for _ in range(2):  # a replay finds the task counters reset
-            np.testing.assert_allclose(backend.run(network, x), expected, atol=1e-5)
+            np.testing.assert_array_equal(backend.run(network, x), expected)
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,8 @@ def load(
     """`model` is an alias, a Hub repository, a checkpoint folder or a .gguf file. The first load converts it."""
     backend = Backend(device, threads, kernels)
     file = open_gguf(model, quant)
+    if not any(x.is_quantized for x in file.tensors.values()):  # whoever asks for floats gets no integer arithmetic
+        backend.kernels = "stock"
     family = checked_family(file)
     family.backend = backend
     if backend.kernels == "tuned":

@@ -3,7 +3,7 @@
 
 #define LANES 8
 #define EACH_LANE(f, a) f(0, a), f(1, a), f(2, a), f(3, a), f(4, a), f(5, a), f(6, a), f(7, a)
-#define FLOAT_TILE_VECTORS 2
+#define PAIR_TILE_VECTORS 2
 #include "operations.h"
 
 const struct tg_kernels tg_avx2_kernels = KERNEL_TABLE;
@@ -32,6 +32,8 @@ INLINE void store_bytes(int8_t *target, const Ints v[4]) {
 
 // vpmaddubsw adds neighbouring products in 16 bits. That cannot saturate while the two activations sum to at most 128.
 INLINE Floats extent(Floats x) { return larger(magnitude(x), magnitude(x + SHUFFLE(x, x, OPPOSITE_LANE, 1))); }
+
+INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) { return sum + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
 
 #define TILE_VECTORS 2
 #define VECTOR "%%ymm"

@@ -5,7 +5,7 @@
 #define EACH_LANE(f, a)                                                                                    \
     f(0, a), f(1, a), f(2, a), f(3, a), f(4, a), f(5, a), f(6, a), f(7, a), f(8, a), f(9, a), f(10, a), f(11, a), \
         f(12, a), f(13, a), f(14, a), f(15, a)
-#define FLOAT_TILE_VECTORS 4
+#define PAIR_TILE_VECTORS 4
 #include "operations.h"
 
 const struct tg_kernels tg_avx512_kernels = KERNEL_TABLE;
@@ -33,6 +33,11 @@ INLINE void store_bytes(int8_t *target, const Ints v[4]) {
 }
 
 INLINE Floats extent(Floats activations) { return magnitude(activations); }
+
+INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));  // GCC copies the intrinsic's sum at every step
+    return sum;
+}
 
 #define TILE_VECTORS 4
 #define VECTOR "%%zmm"

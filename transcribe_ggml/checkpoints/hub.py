@@ -1,10 +1,12 @@
 """Publishers' checkpoints on the Hugging Face Hub."""
 
-import logging
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import huggingface_hub as hub
 from huggingface_hub import errors
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from ..errors import ModelError
 from .folder import family_of
@@ -12,20 +14,22 @@ from .folder import family_of
 WANTED_FILES = ["*.json", "model*.safetensors", "README.md"]
 
 
+def fetch(repository: str, *patterns: str) -> Path:
+    with nullcontext() if sys.stderr and sys.stderr.isatty() else disable_progress_bars():
+        return Path(hub.snapshot_download(repository, allow_patterns=list(patterns)))
+
+
 def download(repository: str) -> Path:
     """The checkpoint's folder in the Hub's own cache."""
-    logging.getLogger("transcribe_ggml").info("Fetching %s", repository)
     try:
         # The configuration first, so that a model that we cannot run is refused before its weights come down.
-        family_of(Path(hub.hf_hub_download(repository, "config.json")).parent, repository)
-        return Path(hub.snapshot_download(repository, allow_patterns=WANTED_FILES))
+        family_of(fetch(repository, "config.json"), repository)
+        return fetch(repository, *WANTED_FILES)
     except errors.GatedRepoError as error:
         advice = f"accept its licence at huggingface.co/{repository}, then sign in with `hf auth login`"
         raise ModelError(f"{repository} is gated; {advice}") from error
     except errors.RepositoryNotFoundError as error:
         raise ModelError(f"there is no file, folder or Hub repository {repository}; check its spelling") from error
-    except errors.RemoteEntryNotFoundError as error:
-        raise ModelError(f"{repository} holds no config.json; name the publisher's own repository") from error
     except ModelError:
         raise
     except Exception as error:  # the Hub's client lets through the errors of whichever HTTP library it uses

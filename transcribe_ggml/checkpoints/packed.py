@@ -11,8 +11,6 @@ from .cache import cached, fingerprint
 
 def map_packed_weights(file: GgufFile, instruction_set: str) -> None:
     matrices = [x for x in file.tensors.values() if x.is_quantized and x.ndim == 2]
-    if not matrices:
-        return
 
     def write(path: Path) -> None:
         from tqdm import tqdm
