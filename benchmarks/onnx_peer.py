@@ -27,7 +27,7 @@ class Network(torch.nn.Module):
 
 def export(name, seconds, path):
     model = transformers.AutoModelForCTC.from_pretrained(
-        aliases()[name], dtype=torch.float32, attn_implementation="eager"
+        aliases()[name].repository, dtype=torch.float32, attn_implementation="eager"
     )
     features = tg.load(name)._family.features(np.zeros(round(seconds * 16_000), np.float32))
     with tempfile.TemporaryDirectory() as scratch:

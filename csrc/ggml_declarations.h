@@ -1,6 +1,6 @@
 // The part of ggml's interface that Python calls. Only cffi reads this file; the compiler checks it against ggml.
 
-enum ggml_type { GGML_TYPE_F32, GGML_TYPE_I8, GGML_TYPE_I32, GGML_TYPE_COUNT, ... };
+enum ggml_type { GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_I8, GGML_TYPE_I32, GGML_TYPE_COUNT, ... };
 enum ggml_prec { GGML_PREC_F32, ... };
 enum ggml_status { GGML_STATUS_SUCCESS, GGML_STATUS_ALLOC_FAILED, ... };
 struct ggml_tensor { enum ggml_type type; int64_t ne[4]; size_t nb[4]; ...; };
@@ -44,6 +44,7 @@ struct ggml_tensor *ggml_cont(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_relu(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_silu(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_sigmoid(struct ggml_context *, struct ggml_tensor *);
+struct ggml_tensor *ggml_tanh(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_floor(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_step(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_soft_max(struct ggml_context *, struct ggml_tensor *);
@@ -60,6 +61,11 @@ struct ggml_tensor *ggml_view_4d(struct ggml_context *, struct ggml_tensor *, in
 struct ggml_tensor *ggml_pad_ext(struct ggml_context *, struct ggml_tensor *, int, int, int, int, int, int, int, int);
 struct ggml_tensor *ggml_conv_2d_dw_direct(struct ggml_context *, struct ggml_tensor *, struct ggml_tensor *,
                                            int, int, int, int, int, int);
+struct ggml_tensor *ggml_im2col(struct ggml_context *, struct ggml_tensor *, struct ggml_tensor *,
+                                int, int, int, int, int, int, bool, enum ggml_type);
+struct ggml_tensor *ggml_flash_attn_ext(struct ggml_context *, struct ggml_tensor *, struct ggml_tensor *,
+                                        struct ggml_tensor *, struct ggml_tensor *, float, float, float);
+struct ggml_tensor *ggml_cpy(struct ggml_context *, struct ggml_tensor *, struct ggml_tensor *);
 struct ggml_tensor *ggml_custom_4d(struct ggml_context *, enum ggml_type, int64_t, int64_t, int64_t, int64_t,
                                    struct ggml_tensor **, int, void (*)(struct ggml_tensor *, int, int, void *),
                                    int, void *);

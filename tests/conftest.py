@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from unittest import mock
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.checkpoints.cache import CACHE_VARIABLE
+from transcribe_ggml.families.base import Options
 from transcribe_ggml.ggml import cpus
 from transcribe_ggml.ggml.device import INSTRUCTION_SETS, ISA_VARIABLE, instruction_sets
 
@@ -17,20 +19,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def backend_on(instruction_set, kernels, threads=None):
+def backend_on(instruction_set, kernels, threads=None, forms=None):
     if instruction_set not in instruction_sets():
         pytest.skip(f"this CPU lacks {instruction_set}")
     with mock.patch.dict(os.environ, {ISA_VARIABLE: instruction_set}), mock.patch.object(cpus, "usable", lambda: 64):
-        return ggml.Backend(threads=threads or min(2, len(cpus.allowed())), kernels=kernels)
+        return ggml.Backend(threads=threads or min(2, len(cpus.allowed())), kernels=kernels, forms=forms)
 
 
 @pytest.fixture(
     scope="session",
-    params=["tuned-avx512", "tuned-avx2", *(f"stock-{name}" for name in INSTRUCTION_SETS)],
+    params=["tuned-avx512", "tuned-avx2", *(f"stock-{name}" for name in INSTRUCTION_SETS), "stock-avx2-flash-im2col"],
 )
 def backend(request):
-    kernels, instruction_set = request.param.split("-")
-    return backend_on(instruction_set, kernels)
+    kernels, instruction_set, *forms = request.param.split("-")
+    return backend_on(instruction_set, kernels, forms=ggml.Forms("flash" in forms, "im2col" in forms))
 
 
 @pytest.fixture(scope="session")
@@ -46,11 +48,16 @@ def isolated_cache(scratch_cache):
 
 
 @pytest.fixture(scope="session")
-def tiny_folder(tmp_path_factory):
-    """A small Granite 5 checkpoint with random weights."""
+def built(tmp_path_factory):
+    """Builds each of the small checkpoints in references.py once."""
+    return cache(lambda family: family(tmp_path_factory.mktemp(family.name)))
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(built):
     from references import Granite5
 
-    return Granite5(tmp_path_factory.mktemp("tiny")).path
+    return built(Granite5).path
 
 
 @pytest.fixture(scope="session")
@@ -73,6 +80,13 @@ def granite():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def run(model, *clips, **options):
+    """The taps of one batch, and each clip's token ids."""
+    with ggml.recording() as taps:
+        results = model._family.recognize(clips, Options(**options))
+    return taps, [[token.id for token in result.tokens] for result in results]
 
 
 def relative_error(actual, expected):

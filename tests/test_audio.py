@@ -53,6 +53,11 @@ def test_arrays_give_their_samples(array, rate):
     assert relative_error(decoded(array, rate), tone()) < 0.02
 
 
+def test_tags_need_not_be_utf8(tmp_path):
+    data = save(tone(), tmp_path / "tagged.wav", "-metadata title=Reunion").read_bytes()
+    assert relative_error(decoded(data.replace(b"Reunion", "Réunion".encode("cp1252"))), tone()) < 0.001
+
+
 def test_bad_sources_name_their_cause(tmp_path):
     (tmp_path / "empty.wav").touch()
     (tmp_path / "notes.mp3").write_text("Dear diary,\n" * 100)

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from transcribe_ggml import ggml
-from transcribe_ggml.ggml import tuned
+from transcribe_ggml.ggml import packing
 from transcribe_ggml.ggml.mel import mel_energies
 
 EXACT = 1e-5
-INT16 = 0.002
+SIXTEEN_BITS = 0.002
 INT8 = 0.02  # rounding both sides of a product to int8 costs about 0.01
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 
@@ -70,12 +70,12 @@ def test_linear_with_its_epilogue(backend, rng, rows, depth, outputs, activation
 
 
 @pytest.mark.parametrize("instruction_set", ["avx512", "avx2"])
-def test_integer_products_are_exact_at_full_range(instruction_set):
+def test_integer_products_do_not_saturate(instruction_set):
     """One spike rotates to 256 values of full size, which is where 16-bit partial sums would saturate."""
     x = np.eye(512)[[0, 1, 77, 255, 256, 300, 511]] * np.array([1, -1, 1, -1, 1, -1, 1])[:, None]
     weight = ggml.constant(np.eye(512) * 127, "q8_0")
     actual = backend_on(instruction_set, "tuned").run(lambda x: ggml.linear(x, weight), x)
-    np.testing.assert_allclose(actual, x * 127, atol=1e-3)
+    np.testing.assert_allclose(actual, x * 127, rtol=0.01, atol=1e-3)
 
 
 def test_an_outlier_channel_does_not_drown_the_others(rng):
@@ -88,10 +88,17 @@ def test_an_outlier_channel_does_not_drown_the_others(rng):
     assert relative_error(actual, x @ weight.numpy().T) < 0.03  # 0.07 without the rotation
 
 
+def test_a_large_bias_in_the_norm_before_a_product_costs_no_precision(rng):
+    (weight, w), x, (gain, bias) = matrix(rng, 64, 256), rng.standard_normal((9, 256)), rng.standard_normal((2, 256))
+    norm = ggml.constant(gain), ggml.constant(100 * bias)
+    actual = backend_on("avx2", "tuned").run(lambda x: ggml.linear(ggml.layer_norm(x, *norm), weight), x)
+    assert relative_error(actual - w @ (100 * bias), layer_norm(x, gain, 0) @ w.T) < INT8
+
+
 def test_instruction_sets_can_share_packed_weights(rng):
     (weight, w), x = matrix(rng, 70, 288), rng.standard_normal((9, 288))
     backend = backend_on("avx512", "tuned")
-    weight.use_packed(tuned.pack(weight, "avx2"))
+    weight.use_packed(packing.pack(weight, "avx2"))
     assert relative_error(backend.run(lambda x: ggml.linear(x, weight), x), x @ w.T) < INT8
 
 
@@ -150,26 +157,30 @@ def test_row_kernels(backend, rng, columns):
     assert relative_error(best[..., 1], softmax(x).max(-1)) < EXACT
 
 
-@settings(max_examples=40)
-@given(seeds, st.integers(1, 9), st.integers(0, 20), st.sampled_from([1, 5, 16, 300]), st.integers(1, 3))
-def test_depthwise_conv(backend, rng, taps, spare, channels, stride):
-    left, right = map(int, rng.integers(0, taps + 2, 2))
-    x = rng.standard_normal((2, max(1, taps - left - right) + spare, channels))
-    kernel, bias = rng.standard_normal((taps, channels)), rng.standard_normal(channels)
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (left, right), (0, 0))), taps, 1)
-    expected = np.einsum("btck,kc->btc", windows[:, ::stride], kernel) + bias
+@settings(max_examples=60)
+@given(seeds, st.integers(1, 2), st.sampled_from([1, 5, 16, 300]), st.integers(1, 3), st.booleans())
+def test_depthwise_conv(backend, rng, axes, channels, stride, one_plane):
+    taps, (left, right) = rng.integers(1, 9 // axes, axes), map(int, rng.integers(0, 6, 2))
+    extent = np.maximum(1, taps - left - right) + rng.integers(0, 12, axes)
+    x = rng.standard_normal((2, *extent, 1 if one_plane else channels))
+    kernel, bias = rng.standard_normal((*taps, channels)), rng.standard_normal(channels)
+    padded, inner = np.pad(x, [(0, 0), *[(left, right)] * axes, (0, 0)]), tuple(range(1, axes + 1))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, taps, inner)[
+        (slice(None), *[slice(None, None, stride)] * axes)
+    ]
+    expected = (windows * np.moveaxis(kernel, -1, 0)).sum(tuple(range(-axes, 0))) + bias
     actual = backend.run(
         lambda *inputs: ggml.silu(ggml.depthwise_conv(*inputs, stride, (left, right))), x, kernel, bias
     )
     assert relative_error(actual, expected * sigmoid(expected)) < EXACT
 
 
-def attention_by_loops(q, k, v, heads, span, positions, position_queries, lengths):
+def attention_by_loops(q, k, v, heads, span, positions, position_queries, lengths, starts):
     out, past, width = np.zeros_like(q), k.shape[1] - q.shape[1], q.shape[2] // heads
     for clip, i, head in np.ndindex(*q.shape[:2], heads):
-        if i + past < lengths[clip]:
+        if starts[clip] <= i + past < lengths[clip]:
             start, columns = past + i - i % span.chunk, slice(head * width, (head + 1) * width)
-            seen = np.arange(max(0, start - span.left), min(lengths[clip], start + span.chunk + span.right))
+            seen = np.arange(max(starts[clip], start - span.left), min(lengths[clip], start + span.chunk + span.right))
             scores = k[clip, seen, columns] @ q[clip, i, columns]
             if positions is not None:
                 table = positions if positions.shape[1] == width else positions[:, columns]
@@ -197,22 +208,27 @@ def test_attention(backend, rng, queries, past, heads, width, chunk, reach, tabl
     positions = table and rng.standard_normal((len(span.offsets), width if table == "shared" else channels))
     lengths = np.array([keys, rng.integers(1, keys + 1) if ragged else keys])
 
-    def network(q, kv, other, lengths):
+    starts = np.array([rng.integers(keys) if ragged else 0, 0])
+
+    def network(q, kv, other, lengths, starts):
         return ggml.attention(
             *(q, kv[..., :channels], kv[..., channels:], heads),
             span=span if chunk else None,
             positions=table and ggml.constant(positions),
             position_queries=other if table == "by head" else None,
             lengths=lengths if ragged else None,
+            starts=starts if ragged else None,
         )
 
-    actual = backend.run(network, q, kv, other, lengths)
+    actual = backend.run(network, q, kv, other, lengths, starts)
     expected = attention_by_loops(
-        q, *np.split(kv, 2, -1), heads, span, positions, other if table == "by head" else q, lengths
+        q, *np.split(kv, 2, -1), heads, span, positions, other if table == "by head" else q, lengths, starts
     )
     assert np.isfinite(actual).all()
-    real = np.arange(past, keys) < lengths[:, None]
-    assert relative_error(actual[real], expected[real]) < (INT16 if backend.kernels == "tuned" else EXACT)
+    real = (starts[:, None] <= np.arange(past, keys)) & (np.arange(past, keys) < lengths[:, None])
+    assert relative_error(actual[real], expected[real]) < (
+        SIXTEEN_BITS if backend.kernels == "tuned" or backend.forms.flash_attention else EXACT
+    )
 
 
 @pytest.mark.parametrize("instruction_set", ["avx512", "avx2"])

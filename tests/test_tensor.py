@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -166,6 +167,38 @@ def test_a_graph_too_large_for_memory_raises(cpu):
     with pytest.raises(MemoryError):
         cpu.run(lambda x: (x[:, None, None] * x[:, None] * x).sum().sum().sum(), np.ones(100_000))
     assert cpu.run(ggml.relu, [1]) == [1]
+
+
+def test_variables_carry_over_and_change_after_every_read(backend):
+    older, newer = ggml.Variable(2), ggml.Variable(2)
+
+    def shift(x):
+        newer.assign(x)
+        older.assign(newer)
+        return ggml.concat(older, newer)
+
+    results = [backend.run(shift, [n, -n]).tolist() for n in (1, 2, 3)]
+    assert results == [[0, 0, 0, 0], [0, 0, 1, -1], [1, -1, 2, -2]]
+
+
+def test_a_precomputed_value_is_computed_once(cpu):
+    source = ggml.constant([1, 2])
+    table = ggml.Precomputed(source * 10)
+    assert cpu.run(lambda x: x + table, [1, 1]).tolist() == [11, 21]
+    source.stored[:] = 0
+    assert cpu.run(lambda x: x * table, [2, 2]).tolist() == [20, 40]
+
+
+def test_plans_do_not_keep_a_methods_object_alive(cpu):
+    class Network:
+        def forward(self, x):
+            return x + 1
+
+    network = Network()
+    alive = weakref.ref(network)
+    cpu.run(network.forward, [1])
+    del network
+    assert alive() is None
 
 
 def test_taps_are_read_only_when_asked_for(cpu):

@@ -10,7 +10,7 @@ from .checkpoints.packed import map_packed_weights
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, open_gguf
 from .errors import ModelError
 from .families import family_for
-from .families.base import Family
+from .families.base import Family, Options
 from .ggml import Backend, Device, GgufFile
 from .ggml.backend import DryRun
 from .pipeline import run
@@ -60,19 +60,20 @@ def load(
     file = open_gguf(model, quant)
     if not any(x.is_quantized for x in file.tensors.values()):  # whoever asks for floats gets no integer arithmetic
         backend.kernels = "stock"
-    family = checked_family(file)
+    dry_run = DryRun()
+    family = checked_family(file, dry_run)
     family.backend = backend
     if backend.kernels == "tuned":
-        map_packed_weights(file, backend.device.instruction_set)
+        map_packed_weights(file, dry_run.traced, backend.device.instruction_set)
     return Model(family)
 
 
-def checked_family(file: GgufFile) -> Family:
+def checked_family(file: GgufFile, dry_run: DryRun) -> Family:
     """Goes through the motions of a transcription, so that whatever a file lacks shows now."""
     kind = family_for(file)
     try:
-        family = kind(file, DryRun())
-        family.recognize([np.zeros(run.TOO_SHORT, np.float32)])
+        family = kind(file, dry_run)
+        family.recognize([np.zeros(run.TOO_SHORT, np.float32)], Options())
     except (ValueError, LookupError, TypeError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ModelError(f"{file.path} is not a whole {kind.architecture} model: {cause}; convert it again") from error

@@ -158,13 +158,14 @@ static void multiply_queries(Rows q, Operand columns, int first, int end, Pair *
 static void attend(struct ggml_tensor *result, const struct tg_options *o, const Scratch *s, int clip, int head, int start, int end) {
     const struct ggml_tensor *q = result->src[0], *k = result->src[1], *v = result->src[2];
     const struct ggml_tensor *position_q = result->src[3] ? result->src[3] : q, *positions = result->src[4];
-    const float *lengths = floats(result->src[5]);
+    const float *lengths = floats(result->src[5]), *starts = floats(result->src[6]);
     const int keys = k->ne[1], past = keys - q->ne[1], reach = task_reach(o, keys);
     const int width = o->columns / o->heads, column = head * width, wide = PARTS(width, LANES) * LANES;
     const int length = lengths ? fmaxf(0, fminf(ceilf(lengths[clip]), keys)) : keys;
+    const int hidden = starts ? fmaxf(0, fminf(ceilf(starts[clip]), length)) : 0;
     const float scale = 1 / sqrtf(width);
-#define FIRST_KEY(query) MIN(length, MAX(0, past + (query) / o->chunk * o->chunk - o->left))
-#define END_KEY(query) MIN(length, past + ((query) / o->chunk + 1) * o->chunk + o->right)
+#define FIRST_KEY(query) MIN(length, MAX(hidden, past + (query) / o->chunk * o->chunk - o->left))
+#define END_KEY(query) MIN(length, MAX(hidden, past + ((query) / o->chunk + 1) * o->chunk + o->right))
 #define OFFSET_ROW(query, key) ((key) - past - (query) + o->chunk - 1 + o->left)
 #define END_OFFSET(query, key) MIN(positions->ne[1], OFFSET_ROW(query, key))
 

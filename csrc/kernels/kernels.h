@@ -22,7 +22,7 @@ struct tg_options {
 
     float epsilon;  // layer_norm
 
-    int stride, padding;  // depthwise_conv
+    int stride, padding, bin_padding;  // depthwise_conv: the padding before, and that at both ends of the bins
 
     int heads, chunk, left, right;  // attention
 
@@ -39,7 +39,7 @@ struct tg_kernels {
     tg_op *likeliest;       // logits
     tg_op *depthwise_conv;  // x, kernel, [bias]
     tg_op *linear;          // quantized x, packed weight, [bias], [residual]
-    tg_op *attention;       // q, k, v, [position queries], [positions], [lengths]
+    tg_op *attention;       // q, k, v, [position queries], [positions], [lengths], [starts]
 
     // Floats that attention needs after its result, for each thread.
     int64_t (*attention_scratch)(const struct tg_options *options, int keys);

@@ -58,8 +58,8 @@ static void layer_norm(struct ggml_tensor *result, int thread, int threads, void
             squares += centred * centred;
         }
         const float gain = 1 / sqrtf(lane_sum(squares) / n + o->epsilon);
-        EMIT_ROW(row, (load(x + column, left) - mean) * gain * load(weight + column, left) +
-                          load_optional(bias, column, left));
+        EMIT_ROW(row, activate((load(x + column, left) - mean) * gain * load(weight + column, left) +
+                                   load_optional(bias, column, left), o->activation));
     }
 }
 
@@ -92,23 +92,53 @@ static void likeliest(struct ggml_tensor *result, int thread, int threads, void 
     }
 }
 
-INLINE Floats convolve(const float *x, const float *kernel, int taps, int channels, int left) {
-    Floats sum = {0};
-    for (int tap = 0; tap < taps; tap++) sum += load(x + tap * channels, left) * load(kernel + tap * channels, left);
-    return sum;
+// The taps of a kernel that fall inside its input, along one axis.
+typedef struct { int64_t origin, first, end; } Taps;
+
+INLINE Taps taps_at(int64_t output, int stride, int padding, int64_t taps, int64_t extent) {
+    const int64_t origin = output * stride - padding;
+    return (Taps){origin, MAX(0, -origin), MIN(taps, extent - origin)};
 }
 
+// One group of channels at one place. With one input channel, every channel reads it.
+INLINE void convolve(int count, const float *x, int64_t bins, int planes, const float *kernel, int kernel_bins,
+                     const struct tg_options *o, Taps time, Taps bin, const float *bias, Floats out[GROUP_VECTORS]) {
+    Floats v[GROUP_VECTORS];
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) v[i] = load_optional(bias, i * LANES, count - i * LANES);
+    for (int64_t t = time.first; t < time.end; t++)
+        for (int64_t b = bin.first; b < bin.end; b++) {
+            const float *in = x + ((time.origin + t) * bins + bin.origin + b) * planes;
+            const float *w = kernel + (t * kernel_bins + b) * o->columns;
+            if (planes == 1) {
+                UNROLL for (int i = 0; i < GROUP_VECTORS; i++) v[i] += *in * load(w + i * LANES, count - i * LANES);
+            } else {
+                UNROLL for (int i = 0; i < GROUP_VECTORS; i++)
+                    v[i] += load(in + i * LANES, count - i * LANES) * load(w + i * LANES, count - i * LANES);
+            }
+        }
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) out[i] = activate(v[i], o->activation);
+}
+
+// The input is [batch][time][bins][planes], and the kernel [taps][taps][channels]. Over time alone there is one bin.
 static void depthwise_conv(struct ggml_tensor *result, int thread, int threads, void *options) {
     const struct tg_options *o = options;
-    const struct ggml_tensor *input = result->src[0];
-    const int64_t time = input->ne[1], frames = o->rows / input->ne[2], taps = result->src[1]->ne[1];
+    const struct ggml_tensor *input = result->src[0], *kernel = result->src[1];
+    const int64_t planes = input->ne[0], bins = input->ne[1], time = input->ne[2];
+    const int64_t out_bins = (bins + o->bin_padding - kernel->ne[1]) / o->stride + 1;
+    const int64_t frames = o->rows / input->ne[3] / out_bins;
     const float *bias = floats(result->src[2]);
     FOR_THIS_THREADS_ROWS(row) {
-        const int64_t start = row % frames * o->stride - o->padding;
-        const int64_t skipped = MAX(0, -start), used = MIN(taps, time - start) - skipped;
-        const float *x = floats(input) + (row / frames * time + start + skipped) * o->columns;
-        const float *kernel = floats(result->src[1]) + skipped * o->columns;
-        EMIT_ROW(row, activate(convolve(x + column, kernel + column, used, o->columns, left) +
-                                   load_optional(bias, column, left), o->activation));
+        const float *clip = floats(input) + row / out_bins / frames * time * bins * planes;
+        const Taps in_time = taps_at(row / out_bins % frames, o->stride, o->padding, kernel->ne[2], time);
+        const Taps in_bins = taps_at(row % out_bins, o->stride, o->bin_padding ? o->padding : 0, kernel->ne[1], bins);
+        for (int first = 0; first < o->columns; first += TG_GROUP) {
+            Floats v[GROUP_VECTORS];
+#define CONVOLVE(count)                                                                                          \
+    convolve(count, clip + (planes > 1) * first, bins, planes, floats(kernel) + first, kernel->ne[1], o, in_time, \
+             in_bins, bias ? bias + first : NULL, v)
+            if (o->columns - first >= TG_GROUP) CONVOLVE(TG_GROUP);
+            else CONVOLVE(o->columns - first);
+            emit(result, o, row, first, v);
+        }
     }
 }

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import numpy as np
 
@@ -101,8 +101,10 @@ def from_file(source: str | os.PathLike[str] | bytes | BinaryIO, name: str) -> I
                     raise AudioError(f"{name} is empty; record or copy it again")
                 file.seek(start)
             # With no protocol allowed, a playlist cannot make FFmpeg open anything but the file that we hand it.
-            options = {"protocol_whitelist": "none"}
-            container = stack.enter_context(av.open(file, "r", container_options=options, metadata_errors="ignore"))
+            options: dict[str, Any] = {"container_options": {"protocol_whitelist": "none"}}
+            if int(av.__version__.partition(".")[0]) < 19:  # these raise on a tag that is not UTF-8
+                options["metadata_errors"] = "ignore"
+            container = stack.enter_context(av.open(file, "r", **options))
             if not container.streams.audio:
                 raise AudioError(f"{name} has no sound track; give a file that has one")
             yield from resample(frames(container, name))

@@ -30,6 +30,11 @@ def fingerprint(stat: os.stat_result) -> tuple[int, ...]:
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
+def cache_path(source: str, kind: str, version: object) -> Path:
+    label = re.sub(r"[^A-Za-z0-9.-]+", "_", Path(source).name)[:64]
+    return cache_folder() / "models" / f"{label}-{digest(source)}" / f"{digest(version)}.{kind}"
+
+
 def cached(
     source: str, kind: str, version: object, write: Callable[[Path], None], read: Callable[[Path], Contents]
 ) -> Contents:
@@ -37,9 +42,8 @@ def cached(
 
     `version` is everything else that its bytes depend on. `read` raises ModelError if the file is absent or damaged.
     """
-    label = re.sub(r"[^A-Za-z0-9.-]+", "_", Path(source).name)[:64]
-    folder = cache_folder() / "models" / f"{label}-{digest(source)}"
-    path = folder / f"{digest(version)}.{kind}"
+    path = cache_path(source, kind, version)
+    folder = path.parent
     with suppress(ModelError):
         return read(path)
     from filelock import FileLock

@@ -1,11 +1,20 @@
-"""A checkpoint folder as transformers saves it, read without torch."""
+"""Checkpoints as transformers, NeMo and FunASR save them, read without torch."""
 
 import json
+import pickle
+import shutil
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches numpy the bfloat16 that safetensors asks it for)
+import yaml
 from huggingface_hub import metadata_load
 from safetensors import SafetensorError, safe_open
 
@@ -13,30 +22,35 @@ from ..errors import ModelError
 from ..families import families
 from ..families.base import Contents, Family, Stored
 from ..ggml import Array
+from .cache import cache_folder
+from .torch_file import torch_tensors
+
+# Each configuration file, and its key for the kind of model.
+CONFIGURATIONS = {"config.json": "model_type", "config.yaml": "model", "model_config.yaml": "target"}
+NEMO_MEMBERS = ("model_config.yaml", "model_weights.ckpt", "tokenizer.model")
+DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, SafetensorError, yaml.YAMLError)
+ARCHIVE_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, pickle.UnpicklingError)
 
 
 class Folder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, config: dict[str, Any]) -> None:
+        self.path, self.config = path, config
         self.tensors: dict[str, Stored] = {}
         for file in sorted(path.glob("model*.safetensors")):
             with safe_open(file, "numpy") as opened:
                 for name in opened.keys():  # noqa: SIM118
                     self.tensors[name] = Stored(tuple(opened.get_slice(name).get_shape()), partial(read, file, name))
         if not self.tensors:
-            raise ValueError("it has no model.safetensors")
+            self.tensors = torch_tensors(self.find("model.safetensors", "model.pt", "model_weights.ckpt"))
 
-    def json(self, name: str) -> Any:
-        return json.loads((self.path / name).read_bytes())
+    def find(self, *patterns: str) -> Path:
+        for pattern in patterns:
+            for path in sorted(self.path.glob(pattern)):
+                return path
+        raise KeyError(patterns[0])
 
-    def card(self) -> dict[str, Any]:
-        """The languages and the licence from the model card, if there is one."""
-        readme = self.path / "README.md"
-        card = (metadata_load(readme) if readme.exists() else None) or {}
-        named = card.get("language") or []
-        # YAML reads Norwegian's code as False.
-        codes = [code or "no" for code in ([named] if isinstance(named, str) else named) if code != "multilingual"]
-        return {"general.languages": codes, "general.license": card.get("license")}
+    def read(self, *patterns: str) -> bytes:
+        return self.find(*patterns).read_bytes()
 
 
 def read(file: Path, name: str) -> Array:
@@ -45,25 +59,58 @@ def read(file: Path, name: str) -> Array:
         return tensor
 
 
-def family_of(folder: Path, name: str) -> type[Family]:
-    try:
-        model_type = json.loads((folder / "config.json").read_bytes())["model_type"]
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise ModelError(f"{name} has no config.json that names a model type; give a checkpoint's folder") from error
-    for family in families():
-        if model_type in family.model_types:
-            return family
-    known = ", ".join(kind for family in families() for kind in family.model_types)
-    raise ModelError(f"{name} is a {model_type!r} model; the supported types are {known}")
+def model_card(readme: Path) -> dict[str, Any]:
+    """The languages and the licence."""
+    card = (metadata_load(readme) if readme.exists() else None) or {}
+    named = card.get("language") or []
+    # YAML reads Norwegian's code as False.
+    codes = [code or "no" for code in ([named] if isinstance(named, str) else named) if code != "multilingual"]
+    return {"general.languages": codes, "general.license": card.get("license")}
 
 
-def folder_contents(path: Path, name: str) -> Contents:
-    family = family_of(path, name)
-    try:
-        folder = Folder(path)
-        contents = family.convert(folder)
-    except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ModelError(f"cannot convert {name}: {cause}; check that the checkpoint is whole") from error
-    general = {"general.architecture": family.architecture, "general.name": Path(name).name, **folder.card()}
-    return Contents(general | contents.metadata, contents.tensors)
+def configuration(folder: Path, name: str) -> tuple[type[Family], dict[str, Any]]:
+    for filename, key in CONFIGURATIONS.items():
+        try:
+            config = (json.loads if filename.endswith(".json") else yaml.safe_load)((folder / filename).read_bytes())
+            model_type = config[key].rpartition(".")[2]
+        except DAMAGE:
+            continue
+        for family in families():
+            if model_type in family.model_types:
+                return family, config
+        known = ", ".join(kind for family in families() for kind in family.model_types)
+        raise ModelError(f"{name} is a {model_type!r} model; the supported types are {known}")
+    raise ModelError(f"{name} has no config.json that names a model type; give a checkpoint's folder or .nemo file")
+
+
+def unpack_nemo(archive: Path, folder: Path) -> None:
+    """Only the members that we read, under our own names. NeMo puts a hash before the tokenizer's."""
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            for name in NEMO_MEMBERS:
+                if member.isreg() and fnmatch(member.name, f"*{name}") and (content := tar.extractfile(member)):
+                    with (folder / name).open("wb") as out:
+                        shutil.copyfileobj(content, out)
+
+
+@contextmanager
+def publishers_contents(path: Path, name: str) -> Iterator[Contents]:
+    """The checkpoint in a folder or a .nemo archive, converted. Its tensors can be read while this is open."""
+    with ExitStack() as stack:
+        try:
+            folder, card = path, {}
+            if (
+                path.is_dir() or path.parent.parent.name == "snapshots"
+            ):  # beside a loose archive, a README is not its own
+                card = model_card((path if path.is_dir() else path.parent) / "README.md")
+            if not path.is_dir():
+                cache_folder().mkdir(parents=True, exist_ok=True)
+                folder = Path(stack.enter_context(TemporaryDirectory(dir=cache_folder())))
+                unpack_nemo(path, folder)
+            family, config = configuration(folder, name)
+            contents = family.convert(Folder(folder, config))
+        except DAMAGE + ARCHIVE_DAMAGE as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+            raise ModelError(f"cannot convert {name}: {cause}; check that the checkpoint is whole") from error
+        general = {"general.architecture": family.architecture, "general.name": Path(name).name, **card}
+        yield Contents(general | contents.metadata, contents.tensors)

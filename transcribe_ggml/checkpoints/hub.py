@@ -9,9 +9,9 @@ from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from ..errors import ModelError
-from .folder import family_of
+from .folder import configuration
 
-WANTED_FILES = ["*.json", "model*.safetensors", "README.md"]
+WANTED_FILES = ["*.json", "config.yaml", "model*.safetensors", "model.pt", "*.model", "am.mvn", "README.md"]
 
 
 def fetch(repository: str, *patterns: str) -> Path:
@@ -20,10 +20,16 @@ def fetch(repository: str, *patterns: str) -> Path:
 
 
 def download(repository: str) -> Path:
-    """The checkpoint's folder in the Hub's own cache."""
+    """The checkpoint's folder or NeMo archive, in the Hub's own cache."""
     try:
         # The configuration first, so that a model that we cannot run is refused before its weights come down.
-        family_of(fetch(repository, "config.json"), repository)
+        folder = fetch(repository, "config.json", "config.yaml", "README.md")
+        try:
+            configuration(folder, repository)
+        except ModelError:
+            if archives := sorted(fetch(repository, "*.nemo").glob("*.nemo")):
+                return archives[0]
+            raise
         return fetch(repository, *WANTED_FILES)
     except errors.GatedRepoError as error:
         advice = f"accept its licence at huggingface.co/{repository}, then sign in with `hf auth login`"

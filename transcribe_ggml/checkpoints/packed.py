@@ -1,32 +1,45 @@
-"""Quantised matrices in the tuned kernels' layout: packed once, then mapped from the cache."""
+"""A quantised model's matrices as the tuned kernels read them: packed once, then mapped from the cache."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import ModelError
-from ..ggml import Array, GgufFile, tuned
+from ..ggml import Array, Constant, GgufFile, Tensor, packing
 from .cache import cached, fingerprint
 
+ALIGNMENT = 64
 
-def map_packed_weights(file: GgufFile, instruction_set: str) -> None:
-    matrices = [x for x in file.tensors.values() if x.is_quantized and x.ndim == 2]
+
+def map_packed_weights(file: GgufFile, graphs: Sequence[Tensor], instruction_set: str) -> None:
+    """`graphs` are the outputs of everything that the model will run."""
+    names = {x: name for name, x in file.tensors.items()}
+    products = [(weight, shift) for weight, shift in packing.products(graphs) if weight in names]
+    # The file holds each weight, paired with None here, and then each bias that absorbs a shift.
+    parts = [*dict.fromkeys([*((weight, None) for weight, _ in products), *products])]
+    sizes = [4 * weight.shape[0] if shift else packing.packed_bytes(weight) for weight, shift in parts]
+    starts = np.cumsum([0, *(size + -size % ALIGNMENT for size in sizes)]).tolist()
 
     def write(path: Path) -> None:
         from tqdm import tqdm
 
         with path.open("wb") as out:
-            for matrix in tqdm(matrices, "Packing weights", leave=False, disable=None):
-                out.write(tuned.pack(matrix, instruction_set).data)
+            for (weight, shift), end in zip(tqdm(parts, "Packing", leave=False, disable=None), starts[1:], strict=True):
+                out.write((shift.absorbed(weight) if shift else packing.pack(weight, instruction_set)).data)
+                out.write(bytes(end - out.tell()))
                 file.release_pages()
 
     def read(path: Path) -> Array:
         try:
-            return np.asarray(np.memmap(path, np.uint8, "r", shape=int(ends[-1])))
+            return np.asarray(np.memmap(path, np.uint8, "r", shape=starts[-1]))
         except (OSError, ValueError) as error:
             raise ModelError(f"cannot map {path}: {error}") from error
 
-    ends = np.cumsum([tuned.packed_bytes(matrix) for matrix in matrices])
-    mapped = cached(str(file.path), "packed", (tuned.PACKING_VERSION, fingerprint(file.stat)), write, read)
-    for matrix, packed in zip(matrices, np.split(mapped, ends[:-1]), strict=True):
-        matrix.use_packed(packed)
+    layout = [[names.get(x) for x in (weight, *(shift or ())) if x] for weight, shift in parts]
+    mapped = cached(str(file.path), "packed", (packing.VERSION, fingerprint(file.stat), layout), write, read)
+    for (weight, shift), start, size in zip(parts, starts, sizes, strict=False):
+        if shift:
+            weight.absorbed[shift] = Constant(mapped[start : start + size], weight.shape[:1], "f32")
+        else:
+            weight.use_packed(mapped[start : start + size])

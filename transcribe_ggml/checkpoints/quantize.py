@@ -33,7 +33,9 @@ def quant_name(quant: str) -> str:
 
 
 def storage_type(name: str, shape: tuple[int, ...], quant: Quant) -> str:
-    if len(shape) != 2 or not name.endswith(".weight"):
+    if quant.matrices != "f32" and len(shape) == 3 and ".pointwise" in name:  # rows of one value fit no block
+        return "f16"
+    if len(shape) != 2 or not name.endswith((".weight", ".Wx", ".Wh")) or name == "enc.embed.weight":
         return "f32"
     wanted = quant.attention_output if ATTENTION_OUTPUT.search(name) else quant.matrices
     return next(dtype for dtype in (wanted, "q8_0", "f16") if shape[-1] % quants.block_size(dtype) == 0)

@@ -6,48 +6,57 @@ from pathlib import Path
 
 from ..errors import ModelError
 from ..families import families, family_for
-from ..families.base import Contents, Stored
+from ..families.base import Alias, Contents, Stored
 from ..files import atomic
 from ..ggml import GgufFile
-from .cache import cached, fingerprint
+from .cache import cache_path, cached, fingerprint
 from .quantize import DEFAULT_QUANT, QUANTS, quant_name
 
 DEFAULT_MODEL = "granite-5"
 CONVERTER_VERSION = 1  # raise it whenever the same checkpoint would convert to other bytes
-REPOSITORY_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)")
+REPOSITORY_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf|\.nemo)")
 
 ModelName = str | os.PathLike[str]
 
 
-def aliases() -> dict[str, str]:
-    return {alias: repository for family in families() for alias, repository in family.aliases.items()}
+def aliases() -> dict[str, Alias]:
+    return {name: alias for family in families() for name, alias in family.aliases.items()}
 
 
 def locate(model: ModelName) -> Path | str:
     """A local path, or a Hub repository's id."""
     if model in aliases():
-        return aliases()[str(model)]
+        return aliases()[str(model)].repository
     path = Path(model).expanduser()
     if model and os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
         return path.resolve()
     if isinstance(model, str) and REPOSITORY_ID.fullmatch(model):
         return model
-    choices = f"{', '.join(aliases())}, a Hub repository, a checkpoint folder or a .gguf file"
+    choices = f"{', '.join(aliases())}, a Hub repository, a checkpoint folder, or a .gguf or .nemo file"
     raise ModelError(f"there is no model {os.fspath(model)!r}; choose {choices}")
 
 
 def write(source: Path | str, quant: str, path: Path) -> None:
-    from .folder import folder_contents
+    from .folder import publishers_contents
     from .hub import download
     from .write import write_gguf
 
-    if isinstance(source, Path) and not source.is_dir():
+    if isinstance(source, Path) and is_gguf(source):
         file = GgufFile(source)
         family_for(file)
-        contents = Contents(file.metadata, {name: Stored(x.shape, x.numpy) for name, x in file.tensors.items()})
+        tensors = {name: Stored(file.stored_shapes[name], x.numpy) for name, x in file.tensors.items()}
+        write_gguf(Contents(file.metadata, tensors), quant, path)
     else:
-        contents = folder_contents(source if isinstance(source, Path) else download(source), str(source))
-    write_gguf(contents, quant, path)
+        with publishers_contents(source if isinstance(source, Path) else download(source), str(source)) as contents:
+            write_gguf(contents, quant, path)
+
+
+def is_gguf(path: Path) -> bool:
+    return not path.is_dir() and path.suffix != ".nemo"
+
+
+def cached_quants(alias: Alias) -> list[str]:
+    return [quant for quant in QUANTS if cache_path(alias.repository, f"{quant}.gguf", [CONVERTER_VERSION]).exists()]
 
 
 def open_gguf(model: ModelName, quant: str | None = None) -> GgufFile:
@@ -55,7 +64,7 @@ def open_gguf(model: ModelName, quant: str | None = None) -> GgufFile:
     source, chosen = locate(model), quant_name(quant or DEFAULT_QUANT)
     version: list[object] = [CONVERTER_VERSION]
     if isinstance(source, Path):
-        if not source.is_dir():
+        if is_gguf(source):
             file = GgufFile(source)
             if quant is None or file.metadata.get("general.file_type") == QUANTS[chosen].file_type:
                 return file

@@ -1,6 +1,7 @@
 """Writes GGUF files, one tensor in memory at a time."""
 
 import math
+import re
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,14 @@ from ..families.base import Contents
 from ..ggml import quants
 from .quantize import QUANTS, storage_type
 
+SIGNED_KEYS = re.compile(r"_(left|right)$|\.encoder\.streaming\.")
+
+
+def value_type(key: str, value: object) -> gguf.GGUFValueType:
+    """transcribe.cpp wants its counts unsigned, but for a conformer's contexts and streaming sizes."""
+    is_count = type(value) is int and value >= 0 and not SIGNED_KEYS.search(key)
+    return gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value)
+
 
 def write_gguf(contents: Contents, quant: str, path: Path) -> None:
     metadata: dict[str, Any] = contents.metadata | {"general.file_type": QUANTS[quant].file_type}
@@ -21,10 +30,7 @@ def write_gguf(contents: Contents, quant: str, path: Path) -> None:
     with closing(gguf.GGUFWriter(path, metadata.pop("general.architecture"))) as writer:
         for key, value in metadata.items():
             if value not in (None, "", []):  # the writer takes no empty values
-                is_count = type(value) is int and value >= 0
-                writer.add_key_value(
-                    key, value, gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value)
-                )
+                writer.add_key_value(key, value, value_type(key, value))
         for name, tensor in contents.tensors.items():
             size = math.prod(tensor.shape[:-1]) * quants.row_bytes(types[name], tensor.shape[-1])
             dtype = gguf.GGMLQuantizationType[types[name].upper()]

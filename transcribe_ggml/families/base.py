@@ -26,6 +26,9 @@ class Stored:
     def of(values: Array) -> Stored:
         return Stored(values.shape, lambda: values)
 
+    def plus(self, other: Stored) -> Stored:
+        return Stored(self.shape, lambda: self.read().astype(np.float32) + other.read())
+
     def above(self, other: Stored) -> Stored:
         shape = (self.shape[0] + other.shape[0], *self.shape[1:])
         return Stored(shape, lambda: np.concatenate([self.read(), other.read()]))
@@ -34,9 +37,11 @@ class Stored:
 class Checkpoint(Protocol):
     """A model as its publisher ships it."""
 
+    config: dict[str, Any]
     tensors: dict[str, Stored]
 
-    def json(self, name: str) -> Any: ...
+    def read(self, *patterns: str) -> bytes:
+        """The first file whose name matches."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,41 @@ class Contents:
     tensors: dict[str, Stored]
 
 
+@dataclass(frozen=True)
+class Alias:
+    repository: str
+    languages: tuple[str, ...]
+    parameters: float
+    licence: str
+
+
+@dataclass(frozen=True)
+class Options:
+    language: str | None = None
+    itn: bool = True  # inverse text normalisation, where a model offers the choice
+
+
+@dataclass(frozen=True)
+class Recognition:
+    tokens: list[Token]
+    language: str | None = None
+    emotion: str | None = None
+    event: str | None = None
+
+
+class Listener(Protocol):
+    """Takes a recording piece by piece, and gives each token once."""
+
+    def feed(self, samples: Array, last: bool) -> list[Token]: ...
+
+
 class Family(ABC):
     architecture: ClassVar[str]  # as GGUF names it
-    model_types: ClassVar[tuple[str, ...]]  # as config.json names it
-    aliases: ClassVar[dict[str, str]]  # to Hub repositories
+    model_types: ClassVar[tuple[str, ...]]  # as the publishers' configurations name it
+    aliases: ClassVar[dict[str, Alias]]
 
     frame_seconds: float  # between two encoder frames
+    longest_seconds: ClassVar[float] = 30  # that one pass transcribes well
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         self.backend = backend
@@ -66,16 +100,21 @@ class Family(ABC):
         """The checkpoint under transcribe.cpp's keys and tensor names."""
 
     @abstractmethod
-    def recognize(self, clips: Sequence[Array]) -> list[list[Token]]:
-        """The tokens of each clip of mono samples, run as one batch."""
+    def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
+        """What is said in each clip of mono samples, run as one batch."""
+
+    def listen(self, options: Options, latency: float | None) -> Listener | None:
+        """None unless the model was trained to stream."""
+        return None
 
 
 def prefixed(prefix: str, **values: Any) -> dict[str, Any]:
     return {f"{prefix}.{key}": value for key, value in values.items()}
 
 
-def section(metadata: Mapping[str, Any], prefix: str) -> Callable[[str], Any]:
-    return lambda key: metadata[f"{prefix}.{key}"]
+def section(metadata: Mapping[str, Any], prefix: str) -> Callable[..., Any]:
+    """Looks up a key under `prefix`. It must be there unless a default follows it."""
+    return lambda key, *default: metadata.get(f"{prefix}.{key}", *default) if default else metadata[f"{prefix}.{key}"]
 
 
 def renamed(tensors: Mapping[str, Stored], rules: Mapping[str, str]) -> dict[str, Stored]:

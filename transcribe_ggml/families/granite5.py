@@ -1,5 +1,6 @@
 """IBM's Granite Speech 5 TurboCTC."""
 
+import json
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -8,14 +9,15 @@ import numpy as np
 from .. import ggml
 from ..audio import SAMPLE_RATE
 from ..audio.features import MelSpectrogram, deltas, htk_filters, periodic_hann
-from ..decoding import Token, ctc
+from ..decoding import ctc
 from ..ggml import Array, Backend, GgufFile, Tensor, tap
 from ..nn import granite
 from ..nn.layers import linear
 from ..nn.lengths import Lengths, padded
 from ..text.tokenizer import describe_tokenizer
-from .base import Checkpoint, Contents, Family, Stored, prefixed, renamed, section
+from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, prefixed, renamed, section
 
+LANGUAGES = ("en", "fr", "de", "es", "pt", "it", "ja")
 STACKED_FRAMES = 2
 TENSOR_NAMES = {
     r"^encoder\.": "enc.",
@@ -35,7 +37,10 @@ TENSOR_NAMES = {
 class Granite5(Family):
     architecture = "granite_speech5_ctc"
     model_types = ("granite_speech5_ctc",)
-    aliases: ClassVar = {"granite-5": "ibm-granite/granite-speech-5.0-470m-turboctc"}
+    aliases: ClassVar = {
+        "granite-5": Alias("ibm-granite/granite-speech-5.0-470m-turboctc", LANGUAGES, 0.47e9, "Apache-2.0"),
+    }
+    longest_seconds = 64
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
@@ -44,13 +49,14 @@ class Granite5(Family):
             layers=encoder("n_layers"),
             heads=encoder("n_heads"),
             context=encoder("context_size"),
-            halving_layers=tuple(file.metadata.get("stt.granite5_ctc.encoder.subsample_layers", ())),
+            halving_layers=tuple(encoder("subsample_layers", ())),
             conditioned_after=encoder("self_cond_layer"),
         )
         window, filters = (self.weights.frontend.tensor(name).numpy() for name in ("window", "mel_filterbank"))
         self.mel = MelSpectrogram(window, filters, frontend("hop_length"))
         self.floor_decades: float = frontend("logmel_floor_db")
         self.blank: int = file.metadata["stt.granite5_ctc.blank_id"]
+        self.tokenizer.require(self.weights.enc.ctc_proj.weight.shape[0])
         self.subsampling: int = 2 ** len(self.config.halving_layers)
         self.frame_seconds = self.mel.hop * STACKED_FRAMES * self.subsampling / SAMPLE_RATE
 
@@ -67,15 +73,16 @@ class Granite5(Family):
         x = granite.encoder(w, tap("features", features), Lengths(features.shape[1], counts), self.config)
         return ggml.likeliest(tap("logits", linear(w.ctc_proj, x)))
 
-    def recognize(self, clips: Sequence[Array]) -> list[list[Token]]:
+    def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         features = [self.features(clip) for clip in clips]
         best = self.backend.run(self.network, *padded(features))
-        return [ctc.greedy(b[: len(f) // self.subsampling], self.blank) for b, f in zip(best, features, strict=True)]
+        frames = (len(clip) // self.subsampling for clip in features)
+        return [Recognition(ctc.greedy(row[:count], self.blank)) for row, count in zip(best, frames, strict=True)]
 
     @staticmethod
     def convert(checkpoint: Checkpoint) -> Contents:
-        config = checkpoint.json("config.json")
-        encoder, frontend = config["encoder_config"], checkpoint.json("processor_config.json")["feature_extractor"]
+        config, processor = checkpoint.config, json.loads(checkpoint.read("processor_config.json"))
+        encoder, frontend = config["encoder_config"], processor["feature_extractor"]
         if encoder["hidden_act"] != "silu" or frontend["delta_win_length"] != 3 or not config["tie_word_embeddings"]:
             raise ValueError("only SiLU, deltas over 3 frames and a tied head are implemented")
         tensors = renamed({n: t for n, t in checkpoint.tensors.items() if n.startswith("encoder.")}, TENSOR_NAMES)
@@ -120,6 +127,6 @@ class Granite5(Family):
                 delta_win_length=frontend["delta_win_length"],
                 stack_factor=STACKED_FRAMES,
             ),
-            **describe_tokenizer(checkpoint.json("tokenizer.json")),
+            **describe_tokenizer(json.loads(checkpoint.read("tokenizer.json"))),
         }
         return Contents(metadata, tensors)

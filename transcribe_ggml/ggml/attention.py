@@ -1,4 +1,4 @@
-"""Attention as one operation, so that a backend can choose its form, and the plain form that runs anywhere."""
+"""Attention as one operation, so that a backend can choose its form, and the two forms that run on any ggml backend."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ from ..errors import GraphError
 from .ops import is_positive, pad, require_shape, softmax
 from .tensor import Tensor, constant
 
-# Finite, because a row masked with -inf throughout gives NaN, and within what F16 holds.
-MASK_FLOOR = -60_000.0
+# Finite, because a row masked with -inf throughout gives NaN, and small enough that two of it fit F16.
+MASK_FLOOR = -30_000.0
 LONGEST_SPAN = 1 << 28
 
 
@@ -36,6 +36,7 @@ def attention(
     positions: Tensor | None = None,
     position_queries: Tensor | None = None,
     lengths: Tensor | None = None,
+    starts: Tensor | None = None,
 ) -> Tensor:
     """Scaled dot-product attention over [batch, time, heads * width]. The queries are the keys' last frames.
 
@@ -43,6 +44,7 @@ def attention(
     positions:        [len(span.offsets), width or heads * width]; their product with the queries joins the scores.
     position_queries: other queries for that product.
     lengths:          [batch]; keys from there on are masked.
+    starts:           [batch]; keys before there are masked.
     """
     if q.ndim != 3 or k.ndim != 3 or heads < 1 or q.shape[-1] % heads or k.shape[1] < q.shape[1]:
         raise GraphError(f"attention cannot take the queries {q} and the keys {k} with {heads} heads")
@@ -54,9 +56,10 @@ def attention(
     require_shape("attention", "values", v, batch, keys, channels)
     require_shape("attention", "position queries", position_queries, *q.shape)
     require_shape("attention", "lengths", lengths, batch)
+    require_shape("attention", "starts", starts, batch)
     if positions is not None and positions.shape != (len(span.offsets), channels):
         require_shape("attention", "positions", positions, len(span.offsets), channels // heads)
-    return Tensor("attention", q.shape, (q, k, v, position_queries, positions, lengths), heads, span)
+    return Tensor("attention", q.shape, (q, k, v, position_queries, positions, lengths, starts), heads, span)
 
 
 def within(lengths: Tensor, frames: int) -> Tensor:
@@ -73,15 +76,18 @@ def skew(scores: Tensor) -> Tensor:
     return flat.reshape(*batch, queries, offsets - 1)[..., : offsets - queries + 1]
 
 
-def plain_attention(
+def stock_attention(
     q: Tensor,
     k: Tensor,
     v: Tensor,
     position_queries: Tensor | None,
     positions: Tensor | None,
     lengths: Tensor | None,
+    starts: Tensor | None,
     heads: int,
     span: Span,
+    *,
+    flash: bool,
 ) -> Tensor:
     (batch, time, channels), keys = q.shape, k.shape[1]
     width, queries, filler = channels // heads, time, 0
@@ -91,17 +97,25 @@ def plain_attention(
     def by_head(x: Tensor, frames: int) -> Tensor:
         return pad(x, 1, 0, filler).reshape(-1, frames, heads, width).swapaxes(1, 2)
 
-    scores = by_head(q, queries) @ by_head(k, keys).mT
+    terms = []  # what joins the scaled products of queries and keys
     if positions is not None:
         before, after = keys - 1 + span.offsets.start, queries - span.offsets.stop
         table = pad(positions, 0, max(0, before), max(0, after))[max(0, -before) :][: queries + keys - 1]
-        table = table.reshape(queries + keys - 1, -1, width).swapaxes(0, 1)
-        scores = scores + skew(by_head(position_queries or q, queries) @ table.mT)
-    scores = scores * width**-0.5
+        table = table.reshape(queries + keys - 1, -1, width).swapaxes(0, 1) * width**-0.5
+        terms.append(skew(by_head(position_queries or q, queries) @ table.mT))
     from_chunk = np.arange(keys) - (keys - queries + np.arange(queries)[:, None] // span.chunk * span.chunk)
     if (unseen := (from_chunk < -span.left) | (from_chunk >= span.chunk + span.right)).any():
-        scores = scores + constant(unseen * MASK_FLOOR)
-    if lengths is not None or filler:
-        real = within(lengths or constant([time] * batch), k.shape[1])
-        scores = scores + ((1 - pad(real, 1, 0, filler)) * MASK_FLOOR).reshape(-1, 1, 1, keys)
-    return (softmax(scores) @ by_head(v, keys)).swapaxes(1, 2).reshape(batch, -1, channels)[:, :time]
+        terms.append(constant(unseen * MASK_FLOOR))
+    if lengths or starts or filler:
+        real = within(lengths or constant([k.shape[1]] * batch), k.shape[1])
+        real = real * (1 - within(starts, k.shape[1])) if starts else real
+        terms.append(((1 - pad(real, 1, 0, filler)) * MASK_FLOOR).reshape(-1, 1, 1, keys))
+    bias = sum(terms[1:], terms[0]) if terms else None
+
+    q, k, v = by_head(q, queries), by_head(k, keys), by_head(v, keys)
+    if flash:
+        heard = Tensor("flash_attention", (q.shape[0], queries, heads, width), (q, k, v, bias))
+    else:
+        scores = (q * width**-0.5) @ k.mT
+        heard = (softmax(scores + bias if bias else scores) @ v).swapaxes(1, 2)
+    return heard.reshape(batch, -1, channels)[:, :time]

@@ -6,6 +6,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, overload
 
 import numpy as np
@@ -15,9 +16,10 @@ from ..errors import DeviceError, GraphError
 from . import cpus, taps
 from .device import find_device, native_device
 from .native import TYPES, Array, Pointer, aligned_bytes, ffi, ggml_shape, lib, new_context
-from .stock import TENSOR_BYTES, StockLowering
-from .tensor import Constant, Shape, Tensor
-from .tuned import TunedLowering, kernels_for
+from .packing import kernels_for
+from .stock import TENSOR_BYTES, Forms, StockLowering
+from .tensor import Constant, Precomputed, Resident, Shape, Tensor
+from .tuned import TunedLowering
 
 KERNELS = ("tuned", "stock")
 PLAN_CACHE_BYTES = 16 << 20
@@ -38,7 +40,9 @@ class Plan:
 class Backend:
     """One device with its threads, its working memory and its plans. Runs from several threads take turns."""
 
-    def __init__(self, device: str = "auto", threads: int | None = None, kernels: str = "tuned") -> None:
+    def __init__(
+        self, device: str = "auto", threads: int | None = None, kernels: str = "tuned", forms: Forms | None = None
+    ) -> None:
         if kernels not in KERNELS:
             raise DeviceError(f"there are no {kernels!r} kernels; choose from {', '.join(KERNELS)}")
         if threads is not None and threads < 1:
@@ -46,7 +50,8 @@ class Backend:
         self.device = find_device(device)
         self.threads = min(threads or cpus.cores(), cpus.usable())
         self.kernels = kernels if kernels_for(self.device.instruction_set) else "stock"
-        self._residents: weakref.WeakKeyDictionary[Constant, tuple[Pointer, ...]] = weakref.WeakKeyDictionary()
+        self.forms = forms or Forms()
+        self._residents: weakref.WeakKeyDictionary[Resident, tuple[Pointer, ...]] = weakref.WeakKeyDictionary()
         self._start()
 
     def _start(self) -> None:
@@ -58,7 +63,7 @@ class Backend:
         self._forget_plans()
 
     def _forget_plans(self) -> None:
-        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._plans: OrderedDict[tuple[Hashable, ...], Plan] = OrderedDict()
         allocator = lib.ggml_gallocr_new(lib.ggml_backend_get_default_buffer_type(self._native))
         self._allocator = ffi.gc(allocator, lib.ggml_gallocr_free)
 
@@ -74,20 +79,27 @@ class Backend:
         recording = taps.current.get() or taps.Recording()
         with self._lock:
             plan = self._plan(function, tuple(array.shape for array in inputs), recording)
-            outputs = [np.empty(shape, np.float32) for shape in plan.shapes]
-            buffers = [ffi.from_buffer(array) for array in inputs + outputs]
-            status = lib.tg_run(self._native, plan.graph, plan.nodes, buffers, len(inputs), len(buffers))
-        if status != lib.GGML_STATUS_SUCCESS:
-            raise DeviceError(f"{self.device.name} failed to compute a graph (ggml status {status})")
+            outputs = self._compute(plan, inputs)
         results = len(outputs) - len(plan.taps)
         recording.values.update(zip(plan.taps, outputs[results:], strict=True))
         return outputs[0] if plan.single else tuple(outputs[:results])
 
+    def _compute(self, plan: Plan, inputs: list[Array]) -> list[Array]:
+        outputs = [np.empty(shape, np.float32) for shape in plan.shapes]
+        buffers = [ffi.from_buffer(array) for array in inputs + outputs]
+        status = lib.tg_run(self._native, plan.graph, plan.nodes, buffers, len(inputs), len(buffers))
+        if status != lib.GGML_STATUS_SUCCESS:
+            raise DeviceError(f"{self.device.name} failed to compute a graph (ggml status {status})")
+        return outputs
+
     def _plan(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recording) -> Plan:
-        key = (function, shapes, recording.patterns)
+        # A method's plans must not keep its object alive, and go when it does.
+        name = weakref.WeakMethod(function) if isinstance(function, MethodType) else function
+        key = (name, shapes, recording.patterns)
         if key not in self._plans:
+            for old in [k for k in self._plans if isinstance(k[0], weakref.WeakMethod) and k[0]() is None]:
+                del self._plans[old]
             plan = self._trace(function, shapes, recording)
-            self._allocate(plan)
             while self._plans and plan.size + sum(p.size for p in self._plans.values()) > PLAN_CACHE_BYTES:
                 self._plans.popitem(last=False)
             self._plans[key] = plan
@@ -104,9 +116,9 @@ class Backend:
         if self.kernels == "tuned":
             lowering: StockLowering = TunedLowering(self._resident, self.device.instruction_set, self.threads)
         else:
-            lowering = StockLowering(self._resident)
+            lowering = StockLowering(self._resident, self.forms)
         graph, nodes = lowering.graph(inputs, outputs)
-        return Plan(
+        plan = Plan(
             graph=graph,
             nodes=ffi.new("struct ggml_tensor *[]", nodes),
             shapes=[x.shape for x in outputs],
@@ -115,6 +127,8 @@ class Backend:
             owned=lowering.owned,
             size=lowering.nodes * TENSOR_BYTES,
         )
+        self._allocate(plan)
+        return plan
 
     def _allocate(self, plan: Plan) -> None:
         """Plans share one block of working memory, since nothing in it outlives a run."""
@@ -129,13 +143,20 @@ class Backend:
             self._plans.clear()
             lib.tg_prefer_huge_pages(plan.nodes[0])
 
-    def _resident(self, x: Constant) -> Pointer:
-        """The constant on the device, outside the working memory. The CPU reads it where it lies."""
+    def _first_bytes(self, x: Resident) -> Array:
+        if isinstance(x, Constant):
+            return x.stored
+        if isinstance(x, Precomputed):
+            return self._compute(self._trace(lambda: x.expression, (), taps.Recording()), [])[0].view(np.uint8)
+        return np.zeros(x.shape, np.float32).view(np.uint8)
+
+    def _resident(self, x: Resident) -> Pointer:
+        """The tensor on the device, outside the working memory. The CPU reads a constant where it lies."""
         if x not in self._residents:
-            stored = x.stored
-            if stored.ctypes.data % BUFFER_ALIGNMENT:
-                stored = aligned_bytes(stored.size)
-                stored[:] = x.stored.reshape(-1)
+            stored = first = self._first_bytes(x)
+            if first.ctypes.data % BUFFER_ALIGNMENT:
+                stored = aligned_bytes(first.size)
+                stored[:] = first.reshape(-1)
             memory, context = ffi.from_buffer(stored), new_context(TENSOR_BYTES)
             buffer = ffi.gc(lib.ggml_backend_cpu_buffer_from_ptr(memory, stored.size), lib.ggml_backend_buffer_free)
             node = lib.ggml_new_tensor_4d(context, TYPES[x.dtype], *ggml_shape(x.shape))
@@ -148,10 +169,11 @@ class DryRun(Backend):
     """Traces each function, which checks its shapes and weights, and gives zeros for its results."""
 
     def __init__(self) -> None:
-        pass
+        self.traced: list[Tensor] = []
 
     def run(self, function: Callable[..., Any], *arrays: ArrayLike) -> Any:
         returned = function(*(Tensor("input", np.shape(array)) for array in arrays))
+        self.traced += [returned] if isinstance(returned, Tensor) else returned
         return np.zeros(returned.shape) if isinstance(returned, Tensor) else tuple(np.zeros(x.shape) for x in returned)
 
 

@@ -28,6 +28,7 @@ C_TYPES = {
 class GgufFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.stored_shapes: dict[str, tuple[int, ...]] = {}
         try:
             with path.open("rb") as file:
                 if file.read(len(MAGIC)) != MAGIC:
@@ -69,7 +70,10 @@ class GgufFile:
                 raise self._damaged()
             if not quants.holds_floats(dtype):
                 raise ModelError(f"{self.path} stores {name} as {dtype}, which no speech model uses; convert it again")
-            tensors[name] = Constant(self._bytes[start:end], tuple(node.ne)[: lib.ggml_n_dims(node)][::-1], dtype)
+            shape = self.stored_shapes[name] = tuple(node.ne)[: lib.ggml_n_dims(node)][::-1]
+            # A pointwise convolution is a matrix, whatever axes of one follow.
+            is_matrix = len(shape) > 2 and max(shape[2:]) == 1 < shape[1]
+            tensors[name] = Constant(self._bytes[start:end], shape[:2] if is_matrix else shape, dtype)
             node = lib.ggml_get_next_tensor(descriptions, node)
         return tensors
 

@@ -36,6 +36,10 @@ def sigmoid(x: Tensor) -> Tensor:
     return Tensor("sigmoid", x.shape, (x,))
 
 
+def tanh(x: Tensor) -> Tensor:
+    return Tensor("tanh", x.shape, (x,))
+
+
 def floor(x: Tensor) -> Tensor:
     return Tensor("floor", x.shape, (x,))
 
@@ -76,16 +80,3 @@ def pad(x: Tensor, axis: int, before: int, after: int) -> Tensor:
         raise GraphError(f"cannot pad by {before} and {after}")
     shape = (*x.shape[:axis], before + x.shape[axis] + after, *x.shape[axis + 1 :])
     return x if shape == x.shape else Tensor("pad", shape, (x,), axis, before, after)
-
-
-def depthwise_conv(
-    x: Tensor, kernel: Tensor, bias: Tensor | None = None, stride: int = 1, padding: tuple[int, int] = (0, 0)
-) -> Tensor:
-    """Convolves each channel of [batch, time, channels] over time with its column of [taps, channels]."""
-    if x.ndim != 3 or stride < 1 or min(padding) < 0:
-        raise GraphError(f"depthwise_conv cannot take {x} with stride {stride} and padding {padding}")
-    (batch, time, channels), taps = x.shape, kernel.shape[0]
-    require_shape("depthwise_conv", "kernel", kernel, taps, channels)
-    require_shape("depthwise_conv", "bias", bias, channels)
-    frames = (time + sum(padding) - taps) // stride + 1
-    return Tensor("depthwise_conv", (batch, frames, channels), (x, kernel, bias), stride, padding)

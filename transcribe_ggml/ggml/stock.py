@@ -1,12 +1,14 @@
 """Lowers tensors to ggml's own operations."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import ops
-from .attention import plain_attention
-from .native import Pointer, ggml_shape, lib, new_context
-from .tensor import Constant, Shape, Tensor, in_order
+from .attention import stock_attention
+from .convolution import stock_conv
+from .native import Pointer, ffi, ggml_shape, lib, new_context
+from .tensor import Resident, Shape, Tensor, Variable, in_order
 
 NODES_PER_CONTEXT = 256
 FLOAT_BYTES = 4
@@ -15,6 +17,7 @@ UNARY = {
     "relu": lib.ggml_relu,
     "silu": lib.ggml_silu,
     "sigmoid": lib.ggml_sigmoid,
+    "tanh": lib.ggml_tanh,
     "floor": lib.ggml_floor,
     "step": lib.ggml_step,
     "sum": lib.ggml_sum_rows,
@@ -22,51 +25,64 @@ UNARY = {
 BINARY = {"add": lib.ggml_add, "sub": lib.ggml_sub, "mul": lib.ggml_mul, "div": lib.ggml_div}
 
 
+class Forms(NamedTuple):
+    """Which of ggml's own operations do a job that it can do in two ways."""
+
+    flash_attention: bool = False
+    im2col: bool = False
+
+
 class StockLowering:
     """Builds one ggml graph. The method `lower_<op>` takes a tensor, its inputs and its options."""
 
-    def __init__(self, resident: Callable[[Constant], Pointer]) -> None:
-        self.resident = resident
+    def __init__(self, resident: Callable[[Resident], Pointer], forms: Forms) -> None:
+        self.resident, self.forms = resident, forms
         self.values: dict[Tensor, Any] = {}
         self.owned: list[object] = []  # native memory that the graph points into
         self.nodes = 0
 
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Pointer, list[Pointer]]:
         """The graph, and its nodes for the inputs and then the outputs."""
-        self.visit([*inputs, *outputs])
+        order = in_order([*inputs, *outputs])
+        stores = {x: x.assigned for x in order if isinstance(x, Variable) and x.assigned}
+        order += in_order(stores.values(), set(order))
+        self.uses = Counter([*outputs, *stores.values(), *(source for x in order for source in x.inputs)])
+        self.visit(order)
         sources = [self.node(x) for x in inputs]
         # Outputs are copies, because the allocator would reuse the memory under a view.
         results = [self.call(lib.ggml_cont, self.node(x)) for x in outputs]
+        updates = [self.call(lib.ggml_cont, self.node(x)) for x in stores.values()]
+        for variable, update in zip(stores, list(updates), strict=True):
+            variable.assigned = None
+            updates.append(self.call(lib.ggml_cpy, update, self.node(variable)))
         capacity = self.nodes + len(self.owned)
         context = new_context(lib.ggml_graph_overhead_custom(capacity, False))
         self.owned.append(context)
         graph = lib.ggml_new_graph_custom(context, capacity, False)
         for node in results:
             lib.ggml_set_output(node)
-        for node in sources + results:  # listing the inputs gives an unused one its memory too
+        for node in sources + results + updates:  # listing the inputs gives an unused one its memory too
             lib.ggml_build_forward_expand(graph, node)
         return graph, sources + results
 
-    def visit(self, outputs: Sequence[Tensor]) -> None:
-        for x in in_order(outputs, self.values):
-            self.values[x] = self.lower(x)
+    def visit(self, order: Sequence[Tensor]) -> None:
+        for x in order:
+            self.values[x] = None if isinstance(x, Resident) else self.lower(x)
 
     def lower(self, x: Tensor) -> Any:
-        if isinstance(x, Constant):
-            return None
         if x.op in UNARY:
             return self.call(UNARY[x.op], *map(self.dense, x.inputs))
         return getattr(self, "lower_binary" if x.op in BINARY else f"lower_{x.op}")(x, *x.inputs, *x.options)
 
     def node(self, x: Any) -> Pointer:
-        if isinstance(x, Constant) and self.values.get(x) is None:
+        if isinstance(x, Resident) and self.values.get(x) is None:
             self.values[x] = self.resident(x)
             self.owned.append(x)
         return self.values[x]
 
     def expand(self, x: Tensor) -> Pointer:
         """Lowers an operation that is written in terms of others."""
-        self.visit([x])
+        self.visit(in_order([x], self.values))
         return self.node(x)
 
     def call(self, function: Callable[..., Pointer], *arguments: object) -> Pointer:
@@ -166,17 +182,24 @@ class StockLowering:
         pairs = self.call(lib.ggml_concat, self.call(lib.ggml_cast, index, lib.GGML_TYPE_F32), probability, 0)
         return self.reshaped(pairs, out.shape)
 
-    def lower_depthwise_conv(
-        self, out: Tensor, x: Tensor, kernel: Tensor, bias: Tensor | None, stride: int, padding: tuple[int, int]
-    ) -> Pointer:
-        # The direct 2-D form, since ggml's 1-D convolutions round their input to F16.
-        image = self.expand(ops.pad(x, 1, *padding).mT[:, :, None])
-        filters = self.expand(kernel.mT[:, None, None])
-        convolved = self.call(lib.ggml_conv_2d_dw_direct, filters, image, stride, 1, 0, 0, 1, 1)
-        batch, frames, channels = out.shape
-        return self.biased(
-            self.contiguous(self.swapped(self.reshaped(convolved, (batch, channels, frames)), 0, 1)), bias
-        )
+    def lower_depthwise_conv(self, out: Tensor, *arguments: Any) -> Any:
+        return self.expand(stock_conv(out, *arguments, im2col=self.forms.im2col))
+
+    def lower_direct_conv(self, out: Tensor, image: Tensor, filters: Tensor, stride: int) -> Pointer:
+        return self.call(lib.ggml_conv_2d_dw_direct, self.dense(filters), self.dense(image), stride, stride, 0, 0, 1, 1)
+
+    def lower_im2col(self, out: Tensor, image: Tensor, filters: Tensor, stride: int) -> Pointer:
+        settings = (stride, stride, 0, 0, 1, 1, True, lib.GGML_TYPE_F32)
+        return self.call(lib.ggml_im2col, self.dense(filters), self.dense(image), *settings)
 
     def lower_attention(self, out: Tensor, *arguments: Any) -> Pointer:
-        return self.expand(plain_attention(*arguments))
+        return self.expand(stock_attention(*arguments, flash=self.forms.flash_attention))
+
+    def lower_flash_attention(self, out: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Pointer:
+        mask = ffi.NULL
+        if bias is not None:
+            whole = self.repeated(self.dense(bias), (*q.shape[:-1], k.shape[-2]))
+            mask = self.call(lib.ggml_cast, whole, lib.GGML_TYPE_F16)
+        node = self.call(lib.ggml_flash_attn_ext, *map(self.dense, (q, k, v)), mask, q.shape[-1] ** -0.5, 0, 0)
+        lib.ggml_prec_set_acc(node, lib.GGML_PREC_F32)
+        return node

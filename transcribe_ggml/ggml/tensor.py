@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from types import EllipsisType
 from typing import Any
 
@@ -16,6 +16,7 @@ from . import quants
 from .native import Array
 
 Shape = tuple[int, ...]
+Index = int | slice | EllipsisType | None
 MAX_AXES = 4
 
 
@@ -113,7 +114,7 @@ class Tensor:
     def mean(self, axis: int = -1, keepdims: bool = False) -> Tensor:
         return self.sum(axis, keepdims) / self.shape[axis]
 
-    def __getitem__(self, index: int | slice | EllipsisType | tuple[int | slice | EllipsisType | None, ...]) -> Tensor:
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Tensor:
         """numpy's basic indexing, with positive steps."""
         items = list(index if isinstance(index, tuple) else (index,))
         missing = self.ndim - sum(item is not None and item is not ... for item in items)
@@ -138,15 +139,22 @@ class Tensor:
         return (self if kept == self.shape else Tensor("slice", kept, (self,), *ranges)).reshape(*shape or [1])
 
 
-class Constant(Tensor):
-    """Values that outlive a run, as the bytes of a ggml type. `packed` holds them in the tuned kernels' layout."""
+class Resident(Tensor):
+    """A tensor that stays on the device between runs."""
 
-    __slots__ = ("dtype", "packed", "stored")
+    __slots__ = ()
+
+
+class Constant(Resident):
+    """Fixed values, as the bytes of a ggml type. packing.py explains `packed` and `absorbed`."""
+
+    __slots__ = ("absorbed", "dtype", "packed", "stored")
 
     def __init__(self, stored: Array, shape: Shape, dtype: str) -> None:
         super().__init__("constant", shape)
         self.stored, self.dtype = stored.reshape(*shape[:-1], quants.row_bytes(dtype, shape[-1])), dtype
         self.packed: Constant | None = None
+        self.absorbed: dict[object, Constant] = {}
 
     @property
     def is_quantized(self) -> bool:
@@ -157,6 +165,35 @@ class Constant(Tensor):
 
     def numpy(self) -> Array:
         return quants.dequantize(self.stored, self.dtype)
+
+    def rows(self, indices: Sequence[int]) -> Array:
+        return quants.dequantize(self.stored[list(indices)], self.dtype)
+
+
+class Precomputed(Resident):
+    """The value of an expression of constants, which a backend computes once."""
+
+    __slots__ = ("expression",)
+
+    def __init__(self, expression: Tensor) -> None:
+        super().__init__("precomputed", expression.shape)
+        self.expression = expression
+
+
+class Variable(Resident):
+    """State that starts as zeros and carries over from run to run, such as a cache."""
+
+    __slots__ = ("assigned",)
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__("variable", shape)
+        self.assigned: Tensor | None = None
+
+    def assign(self, value: Tensor) -> None:
+        """In a function that reads the variable: each run ends by storing `value`, after all its reads."""
+        if value.shape != self.shape:
+            raise GraphError(f"cannot assign {value} to {self}")
+        self.assigned = value
 
 
 def constant(values: ArrayLike, dtype: str = "f32") -> Constant:

@@ -3,37 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
+from .native import Pointer, ffi, ggml_shape, lib
+from .packing import kernels_for, pack, shift_of
+from .stock import FLOAT_BYTES, Forms, StockLowering
+from .tensor import Constant, Resident, Shape, Tensor, constant
 
-from .native import Array, Pointer, ffi, ggml_shape, lib
-from .stock import FLOAT_BYTES, StockLowering
-from .tensor import Constant, Shape, Tensor, in_order
-
-PACKING_VERSION = 1  # raise it whenever csrc/kernels packs the same weights to other bytes
 ACTIVATIONS = {"relu": lib.TG_RELU, "silu": lib.TG_SILU, "glu": lib.TG_GLU}
 ALL_THREADS = -1
-
-
-def kernels_for(instruction_set: str) -> Pointer:
-    """False where the instruction set has none."""
-    return lib.tg_kernels_for(instruction_set.encode())
-
-
-def packed_bytes(weight: Constant) -> int:
-    return int(lib.tg_packed_bytes(*weight.shape))
-
-
-def pack(weight: Constant, instruction_set: str) -> Array:
-    packed = np.empty(packed_bytes(weight), np.uint8)
-    kernels_for(instruction_set).pack(
-        ffi.from_buffer("float[]", weight.numpy()), *weight.shape, ffi.from_buffer(packed)
-    )
-    return packed
 
 
 @dataclass
@@ -50,14 +30,10 @@ ACTIVATION, SCALE, RESIDUAL = 1, 2, 3
 
 
 class TunedLowering(StockLowering):
-    def __init__(self, resident: Callable[[Constant], Pointer], instruction_set: str, threads: int) -> None:
-        super().__init__(resident)
+    def __init__(self, resident: Callable[[Resident], Pointer], instruction_set: str, threads: int) -> None:
+        super().__init__(resident, Forms())
         self.instruction_set, self.kernels, self.threads = instruction_set, kernels_for(instruction_set), threads
-        self.quantized_nodes: dict[Tensor, Pointer] = {}
-
-    def graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Pointer, list[Pointer]]:
-        self.uses = Counter([*outputs, *(source for x in in_order(outputs) for source in x.inputs)])
-        return super().graph(inputs, outputs)
+        self.quantized_nodes: dict[tuple[Tensor, bool], Pointer] = {}
 
     def lower(self, x: Tensor) -> Any:
         return self.folded(x) or super().lower(x)
@@ -72,7 +48,7 @@ class TunedLowering(StockLowering):
     def folded(self, x: Tensor) -> Kernel | None:
         """The kernel before `x`, now doing `x` as well, if it can."""
         if x.op in ACTIVATIONS and (x.op != "glu" or x.shape[-1] % lib.TG_PANEL == 0):
-            hosts = ["linear"] if x.op == "glu" else ["linear", "depthwise_conv"]
+            hosts = ["linear"] if x.op == "glu" else ["linear", "depthwise_conv", "layer_norm"]
             if kernel := self.foldable(x.inputs[0], ACTIVATION, *hosts):
                 kernel.options["activation"] = ACTIVATIONS[x.op]
                 return kernel
@@ -109,22 +85,28 @@ class TunedLowering(StockLowering):
             lib.ggml_custom_4d, dtype, *ggml_shape(storage), sources, len(sources), function, ALL_THREADS, options
         )
 
-    def quantized(self, x: Tensor) -> Pointer:
-        """`x` as int8, straight from its own kernel unless that would do a costly one twice."""
-        if x not in self.quantized_nodes:
+    def quantized(self, x: Tensor, unshifted: bool) -> Pointer:
+        """`x` as int8, straight from its own kernel unless that would do it twice. `unshifted` drops a norm's bias."""
+        if (x, unshifted) not in self.quantized_nodes:
             kernel = self.values[x]
-            if not (isinstance(kernel, Kernel) and (self.uses[x] == 1 or kernel.name == "layer_norm")):
+            if unshifted:
+                kernel = Kernel("layer_norm", [*map(self.dense, x.inputs[:2])], {"epsilon": x.options[0]})
+            elif not (isinstance(kernel, Kernel) and self.uses[x] == 1):
                 kernel = Kernel("copy", [self.dense(x)])
             size = lib.tg_quantized_bytes(x.size // x.shape[-1], x.shape[-1])
-            self.quantized_nodes[x] = self.emit(kernel, x.shape, lib.GGML_TYPE_I8, (size,))
-        return self.quantized_nodes[x]
+            self.quantized_nodes[x, unshifted] = self.emit(kernel, x.shape, lib.GGML_TYPE_I8, (size,))
+        return self.quantized_nodes[x, unshifted]
 
     def lower_linear(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-        if not (isinstance(weight, Constant) and weight.is_quantized):
+        if not (isinstance(weight, Constant) and (weight.packed or weight.is_quantized)):
             return super().lower_linear(out, x, weight, bias)
         if weight.packed is None:
             weight.use_packed(pack(weight, self.instruction_set))
-        sources = [self.quantized(x), self.node(weight.packed), self.optional(bias)]
+        if shift := shift_of(out):
+            if shift not in weight.absorbed:
+                weight.absorbed[shift] = constant(shift.absorbed(weight))
+            bias = weight.absorbed[shift]
+        sources = [self.quantized(x, unshifted=bool(shift)), self.node(weight.packed), self.optional(bias)]
         return Kernel("linear", sources, {"depth": x.shape[-1], "scale": 1.0})
 
     def lower_layer_norm(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Kernel:
@@ -139,8 +121,15 @@ class TunedLowering(StockLowering):
     def lower_depthwise_conv(
         self, out: Tensor, x: Tensor, kernel: Tensor, bias: Tensor | None, stride: int, padding: tuple[int, int]
     ) -> Kernel:
-        sources = [self.dense(x), self.dense(kernel), self.optional(bias)]
-        return Kernel("depthwise_conv", sources, {"stride": stride, "padding": padding[0]})
+        if x.ndim == 4:
+            sources, bin_padding = [self.dense(x), self.dense(kernel)], sum(padding)
+        else:
+            sources, bin_padding = (
+                [self.reshaped(self.node(t), (*t.shape[:-1], 1, t.shape[-1])) for t in (x, kernel)],
+                0,
+            )
+        options = {"stride": stride, "padding": padding[0], "bin_padding": bin_padding}
+        return Kernel("depthwise_conv", [*sources, self.optional(bias)], options)
 
     def lower_attention(self, out: Tensor, *arguments: Any) -> Pointer:
         *tensors, heads, span = arguments

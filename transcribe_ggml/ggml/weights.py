@@ -34,6 +34,9 @@ class Weights:
             raise AttributeError(part)
         return self[part]
 
+    def __contains__(self, name: str) -> bool:
+        return self._prefix + name in self._tensors
+
     def tensor(self, name: str) -> Constant:
         try:
             return self._tensors[self._prefix + name]

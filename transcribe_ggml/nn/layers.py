@@ -21,9 +21,22 @@ def feed_forward(w: Weights, x: Tensor) -> Tensor:
 
 
 @ggml.derived
+def depthwise(w: Weights) -> tuple[Tensor, Tensor | None]:
+    """A convolution's kernel with its channels last, and its bias."""
+    return ggml.constant(np.moveaxis(w.weight.numpy()[:, 0], 0, -1)), w.bias
+
+
+@ggml.derived
 def depthwise_with_batch_norm(w: Weights) -> tuple[Tensor, Tensor]:
     """The kernel and the bias of `w.depthwise`, with `w.bn` folded in."""
     gain, shift, mean, variance = (w.bn.tensor(n).numpy() for n in ("weight", "bias", "running_mean", "running_var"))
     scale = gain / np.sqrt(variance + BATCH_NORM_EPSILON)
     bias = w.depthwise.bias.numpy() if w.depthwise.bias else 0
     return ggml.constant(w.depthwise.weight.numpy()[:, 0].T * scale), ggml.constant((bias - mean) * scale + shift)
+
+
+def lstm(w: Weights, x: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    gates = ggml.linear(x, w.tensor("Wx"), w.bias) + ggml.linear(hidden, w.tensor("Wh"))
+    admit, keep, proposal, reveal = (gates[:, i * cell.shape[1] : (i + 1) * cell.shape[1]] for i in range(4))
+    cell = ggml.sigmoid(keep) * cell + ggml.sigmoid(admit) * ggml.tanh(proposal)
+    return ggml.sigmoid(reveal) * ggml.tanh(cell), cell

@@ -17,16 +17,17 @@ class Lengths:
     frames: int
     counts: Tensor | None = None  # [batch]; None where every clip fills all the frames, which needs no masks
 
-    def halved(self) -> Lengths:
-        return Lengths(self.frames // 2, self.counts and ggml.floor(self.counts / 2))
+    def halved(self, extra: int = 0) -> Lengths:
+        """After a stride of two whose padding amounts to `extra` frames."""
+        return Lengths((self.frames + extra) // 2, self.counts and ggml.floor((self.counts + extra) / 2))
 
     @cached_property
     def _frame_mask(self) -> Tensor | None:
-        return self.counts and ggml.within(self.counts, self.frames)[:, :, None]
+        return self.counts and ggml.within(self.counts, self.frames)
 
     def masked(self, x: Tensor) -> Tensor:
-        """[batch, time, channels] with its padded frames zeroed."""
-        return x if self._frame_mask is None else x * self._frame_mask
+        """[batch, time, ...] with its padded frames zeroed."""
+        return x if self._frame_mask is None else x * self._frame_mask.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
 def padded(clips: Sequence[Array]) -> tuple[Array, ...]:

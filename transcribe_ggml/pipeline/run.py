@@ -5,7 +5,7 @@ from itertools import islice
 
 from ..audio import SAMPLE_RATE
 from ..decoding import Token
-from ..families.base import Family
+from ..families.base import Family, Options
 from ..ggml import Array
 from ..transcript import Segment, Transcript
 from .chunks import LONGEST, cut
@@ -33,7 +33,9 @@ def batches(sizes: Sequence[int]) -> Iterator[list[int]]:
 def recognize(family: Family, clips: Sequence[Array]) -> list[list[Token]]:
     tokens: dict[int, list[Token]] = {}
     for batch in batches([clip.size for clip in clips]):
-        tokens.update(zip(batch, family.recognize([clips[index] for index in batch]), strict=True))
+        tokens.update(
+            zip(batch, [r.tokens for r in family.recognize([clips[index] for index in batch], Options())], strict=True)
+        )
     return [tokens.get(index, []) for index in range(len(clips))]
 
 

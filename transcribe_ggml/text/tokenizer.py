@@ -1,7 +1,7 @@
 """A model's tokens as the bytes that they stand for, and their form in a GGUF file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 NORMAL, CONTROL, BYTE = 1, 3, 6  # GGUF's token types
@@ -21,8 +21,9 @@ class Tokenizer:
         if len(self.types) != len(self.pieces) or not all(isinstance(piece, str) for piece in self.pieces):
             raise ValueError("its tokens do not match their types")
 
-    def __len__(self) -> int:
-        return len(self.pieces)
+    def require(self, count: int) -> None:
+        if len(self.pieces) < count:
+            raise ValueError(f"it has {len(self.pieces)} tokens for {count} outputs")
 
     def spelling(self, token: int) -> bytes:
         """UTF-8, perhaps part of a character, with a leading space where a word starts. Empty for a control token."""
@@ -34,17 +35,29 @@ class Tokenizer:
         return bytes.fromhex(piece[3:5]) if BYTE_PIECE.fullmatch(piece) else piece.replace("▁", " ").encode()
 
 
+def describe_pieces(model: str, pieces: list[str], controls: Container[str]) -> dict[str, Any]:
+    types = [BYTE if BYTE_PIECE.fullmatch(piece) else CONTROL if piece in controls else NORMAL for piece in pieces]
+    return {"tokenizer.ggml.model": model, "tokenizer.ggml.tokens": pieces, "tokenizer.ggml.token_type": types}
+
+
 def describe_tokenizer(tokenizer: Mapping[str, Any]) -> dict[str, Any]:
     """GGUF metadata from the contents of a BPE `tokenizer.json`."""
     added = tokenizer["added_tokens"]
     by_id = {index: piece for piece, index in tokenizer["model"]["vocab"].items()}
     by_id |= {token["id"]: token["content"] for token in added}
-    pieces = [by_id[index] for index in range(len(by_id))]
+    model = "gpt2" if tokenizer["decoder"]["type"] == "ByteLevel" else "bpe"
     special = {token["content"] for token in added if token["special"]}
-    return {
-        "tokenizer.ggml.model": "gpt2" if tokenizer["decoder"]["type"] == "ByteLevel" else "bpe",
-        "tokenizer.ggml.tokens": pieces,
-        "tokenizer.ggml.token_type": [
-            BYTE if BYTE_PIECE.fullmatch(piece) else CONTROL if piece in special else NORMAL for piece in pieces
-        ],
-    }
+    return describe_pieces(model, [by_id[index] for index in range(len(by_id))], special)
+
+
+def describe_sentencepiece(proto: bytes, *extra_controls: str) -> dict[str, Any]:
+    """GGUF metadata from the contents of a SentencePiece `.model` file."""
+    from sentencepiece import SentencePieceProcessor
+
+    try:
+        model = SentencePieceProcessor(model_proto=proto)
+    except RuntimeError as error:
+        raise ValueError("its tokenizer is damaged") from error
+    pieces = [*map(model.id_to_piece, range(len(model))), *extra_controls]
+    controls = {p for i, p in enumerate(pieces) if i >= len(model) or model.is_control(i) or CONTROL_PIECE.fullmatch(p)}
+    return describe_pieces("bpe", pieces, controls)

@@ -1,0 +1,276 @@
+"""NVIDIA's FastConformer models with a CTC, RNN-T or TDT head: Parakeet, and Nemotron for streaming."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import ggml
+from ..audio import SAMPLE_RATE
+from ..audio.features import MelSpectrogram, NemoFeatures, slaney_filters
+from ..decoding import Token, ctc
+from ..decoding.transducer import Transducer
+from ..errors import ModelError
+from ..ggml import Array, Backend, GgufFile, Span, Tensor, tap
+from ..nn import conformer
+from ..nn.conformer_stream import ConformerStream
+from ..nn.layers import linear
+from ..nn.lengths import Lengths, padded
+from ..text.tokenizer import describe_sentencepiece, describe_tokenizer
+from .base import Alias, Checkpoint, Contents, Family, Listener, Options, Recognition, prefixed, renamed, section
+
+EUROPEAN = tuple("en es fr de bg hr cs da nl et fi el hu it lv lt mt pl pt ro sk sl sv ru uk".split())  # noqa: SIM905
+UNLIMITED = 1 << 10  # frames of context, which is more than a chunk of audio has
+
+
+def attention_span(style: str, left: int, right: int) -> Span | None:
+    if style == "chunked_limited" and right >= 0:
+        return Span(right + 1, (UNLIMITED if left < 0 else left) // (right + 1) * (right + 1))
+    return (
+        Span(1, *(UNLIMITED if n < 0 else min(n, UNLIMITED) for n in (left, right))) if max(left, right) >= 0 else None
+    )
+
+
+class Parakeet(Family):
+    architecture = "parakeet"
+    model_types = (
+        *("parakeet_ctc", "parakeet_rnnt", "parakeet_tdt", "nemotron_asr_streaming"),
+        *("EncDecCTCModelBPE", "EncDecRNNTBPEModel", "EncDecHybridRNNTCTCBPEModel"),
+    )
+    aliases: ClassVar = {
+        "parakeet-v3": Alias("nvidia/parakeet-tdt-0.6b-v3", EUROPEAN, 0.63e9, "CC-BY-4.0"),
+        "parakeet-ctc": Alias("nvidia/parakeet-ctc-0.6b", ("en",), 0.61e9, "CC-BY-4.0"),
+        "nemotron-streaming": Alias("nvidia/nemotron-speech-streaming-en-0.6b", ("en",), 0.62e9, "NVIDIA Open Model"),
+    }
+
+    def __init__(self, file: GgufFile, backend: Backend) -> None:
+        super().__init__(file, backend)
+        own, frontend = section(file.metadata, "stt.parakeet"), section(file.metadata, "stt.frontend")
+        if (
+            own("prompt.num_prompts", 0)
+            or own("encoder.spk_kernel_layers", ())
+            or own("joint.activation", "relu") != "relu"
+        ):
+            raise ValueError("language prompts, speaker kernels and joint networks without ReLU are not implemented")
+        style, conv_left = own("encoder.att_context_style", "regular"), own("encoder.conv_context_left", -1)
+        context = [own("encoder.att_context_left", -1), own("encoder.att_context_right", -1)]
+        self.config = conformer.Config(
+            layers=own("encoder.n_layers"),
+            heads=own("encoder.n_heads"),
+            input_scale=own("encoder.d_model") ** 0.5 if own("encoder.xscaling", False) else 1,
+            causal_subsampling=style == "chunked_limited",
+            span=attention_span(style, *context),
+            conv_context=(conv_left, own("encoder.conv_context_right")) if conv_left >= 0 else None,
+            conv_layer_norm=own("encoder.conv_norm_type", "batch_norm") == "layer_norm",
+        )
+        mel = MelSpectrogram(
+            np.hanning(frontend("win_length")),
+            slaney_filters(frontend("num_mels"), frontend("n_fft")),
+            frontend("hop_length"),
+        )
+        self.features = NemoFeatures(mel, frontend("pre_emphasis"), frontend("normalize") == "per_feature")
+        self.frame_seconds = mel.hop * conformer.SUBSAMPLING / SAMPLE_RATE
+        self.transducer = None
+        if own("head_kind", "tdt") != "ctc":
+            self.transducer = Transducer(
+                self.weights, own("predictor.n_layers"), own("tdt.durations", ()), own("tdt.max_symbols", 0) or 10
+            )
+        self.blank = self.transducer.blank if self.transducer else self.weights.head.ctc.weight.shape[0] - 1
+        self.tokenizer.require(self.blank)
+
+        self.streaming_spans: list[Span] = []
+        is_causal = self.config.causal_subsampling and (self.config.conv_context or (0, 1))[1] == 0
+        if is_causal and self.transducer and not self.features.normalized:
+            choices = np.reshape(own("encoder.att_context_size_choices", context), (-1, 2)).tolist()
+            self.streaming_spans = [span for pair in choices if (span := attention_span(style, *pair))]
+
+    def network(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
+        x = conformer.encoder(
+            self.weights.enc, tap("features", features), Lengths(features.shape[1], counts), self.config
+        )
+        if self.transducer:
+            return tap("joint.enc", self.transducer.project(x))
+        return ggml.likeliest(tap("logits", linear(self.weights.head.ctc, x)))
+
+    def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
+        features = [self.features(clip) for clip in clips]
+        batch = self.backend.run(self.network, *padded(features))
+        outputs = [row[: self.config.output_frames(len(clip))] for row, clip in zip(batch, features, strict=True)]
+        if not self.transducer:
+            return [Recognition(ctc.greedy(output, self.blank)) for output in outputs]
+        return [
+            *map(Recognition, self.transducer.decode(self.backend, [self.transducer.start() for _ in clips], outputs))
+        ]
+
+    def listen(self, options: Options, latency: float | None) -> Listener | None:
+        if not (self.transducer and self.streaming_spans):
+            return None
+        spans = {round(span.chunk * self.frame_seconds, 3): span for span in self.streaming_spans}
+        if latency is not None and latency not in spans:
+            raise ModelError(f"this model was not trained for a latency of {latency} s; choose from {sorted(spans)}")
+        config = replace(self.config, span=self.streaming_spans[0] if latency is None else spans[latency])
+        encoder = ConformerStream(self.backend, self.weights.enc, config, self.features, self.transducer.project)
+        return TransducerListener(encoder, self.transducer)
+
+    @staticmethod
+    def convert(checkpoint: Checkpoint) -> Contents:
+        settings = (from_transformers if "model_type" in checkpoint.config else from_nemo)(checkpoint)
+        tensors = renamed(checkpoint.tensors, TENSOR_NAMES)
+        tensors = {name: x for name, x in tensors.items() if name.startswith(("enc.", "pred.", "joint.", "head."))}
+        layers = sum(name.endswith(".Wx") for name in tensors)
+        for name in (f"pred.lstm.{layer}.bias" for layer in range(layers)):
+            tensors[name] = tensors.pop(f"{name}_ih").plus(tensors.pop(f"{name}_hh"))
+        channels, feed_forward = (
+            tensors["enc.pre_encode.conv.0.weight"].shape[0],
+            tensors["enc.blocks.0.ff1.linear1.weight"],
+        )
+        if "enc.pre_encode.conv.6.weight" not in tensors or "enc.pre_encode.conv.8.weight" in tensors:
+            raise ValueError("only depthwise subsampling by 8 is implemented")
+        metadata = prefixed(
+            "stt.parakeet.encoder",
+            n_layers=sum(name.endswith(".norm_out.weight") for name in tensors),
+            d_model=feed_forward.shape[1],
+            d_ff=feed_forward.shape[0],
+            n_heads=tensors["enc.blocks.0.attn.pos_bias_u"].shape[0],
+            conv_kernel=tensors["enc.blocks.0.conv.depthwise.weight"].shape[2],
+            subsampling_factor=conformer.SUBSAMPLING,
+            subsampling_channels=channels,
+            pos_emb_max_len=5000,
+            use_bias="enc.blocks.0.ff1.linear1.bias" in tensors,
+        )
+        metadata |= prefixed("stt.frontend", type="mel", window="hann", dither=0.0, f_min=0.0, f_max=SAMPLE_RATE / 2)
+        durations = settings.get("stt.parakeet.tdt.durations") or ()
+        metadata["stt.parakeet.head_kind"] = "ctc" if not layers else "tdt" if durations else "rnnt"
+        if layers:
+            metadata["stt.parakeet.predictor.vocab"], width = tensors["pred.embed.weight"].shape
+            metadata |= prefixed("stt.parakeet.predictor", hidden=width, n_layers=layers)
+            metadata |= prefixed(
+                "stt.parakeet.joint", hidden=tensors["joint.out.weight"].shape[1], num_extra_outputs=len(durations)
+            )
+        return Contents(metadata | settings, tensors)
+
+
+class TransducerListener:
+    def __init__(self, encoder: ConformerStream, transducer: Transducer) -> None:
+        self.encoder, self.transducer, self.hypothesis = encoder, transducer, transducer.start()
+
+    def feed(self, samples: Array, last: bool) -> list[Token]:
+        tokens = []
+        for frames in self.encoder.feed(samples, last):
+            tokens += self.transducer.decode(self.encoder.backend, [self.hypothesis], [frames], self.encoder.done)[0]
+        return tokens
+
+
+# From transformers' names and from NeMo's.
+TENSOR_NAMES = {
+    r"subsampling\.conv_in\.": "pre_encode.conv.0.",
+    r"subsampling\.layers\.0\.depthwise_conv\.": "pre_encode.conv.2.",
+    r"subsampling\.layers\.0\.pointwise_conv\.": "pre_encode.conv.3.",
+    r"subsampling\.layers\.1\.depthwise_conv\.": "pre_encode.conv.5.",
+    r"subsampling\.layers\.1\.pointwise_conv\.": "pre_encode.conv.6.",
+    r"subsampling\.layers\.": "pre_encode.conv.",
+    r"subsampling\.linear\.": "pre_encode.out.",
+    r"^encoder\.layers\.": "enc.blocks.",
+    r"^encoder\.": "enc.",
+    r"feed_forward": "ff",
+    r"self_attn?": "attn",
+    r"\.([qkv])_proj\.": r".linear_\1.",
+    r"\.o_proj\.": ".linear_out.",
+    r"\.relative_k_proj\.": ".linear_pos.",
+    r"\.bias_([uv])$": r".pos_bias_\1",
+    r"wise_conv": "wise",
+    r"\.conv\.(batch_)?norm\.": ".conv.bn.",
+    r"^(ctc_head|decoder\.decoder_layers\.0)\.": "head.ctc.",
+    r"^decoder\.(embedding|prediction\.embed)\.": "pred.embed.",
+    r"^decoder\.(?:prediction\.dec_rnn\.)?lstm\.(\w+)_l(\d+)$": r"pred.lstm.\2.\1",
+    r"\.weight_ih$": ".Wx",
+    r"\.weight_hh$": ".Wh",
+    r"^encoder_projector\.": "joint.enc.",
+    r"^decoder\.decoder_projector\.": "joint.pred.",
+    r"^joint\.(head|joint_net\.\d)\.": "joint.out.",
+}
+
+
+def describe_context(chunked: bool, choices: list[list[int]], conv: Sequence[int], conv_norm: str) -> dict[str, Any]:
+    (left, right), (conv_left, conv_right) = choices[0], conv
+    described = prefixed(
+        "stt.parakeet.encoder",
+        att_context_style="chunked_limited" if chunked else "regular",
+        att_context_left=left,
+        att_context_right=right,
+        att_context_size_choices=[n for pair in choices for n in pair],
+        conv_context_left=conv_left,
+        conv_context_right=conv_right,
+        conv_norm_type=conv_norm,
+    )
+    if not chunked:
+        return described | {"stt.parakeet.encoder.length_masking": "transformers"}
+    streaming = prefixed(
+        "stt.parakeet.encoder.streaming", pre_encode_cache_size=9, drop_extra_pre_encoded=2, sampling_frames_first=1
+    )
+    return described | streaming | {"stt.capability.streaming": True}
+
+
+def from_transformers(checkpoint: Checkpoint) -> dict[str, Any]:
+    config, encoder = checkpoint.config, checkpoint.config["encoder_config"]
+    processor = json.loads(checkpoint.read("processor_config.json", "preprocessor_config.json"))
+    frontend, streams = processor.get("feature_extractor", processor), config["model_type"] == "nemotron_asr_streaming"
+    if config.get("blank_token_id", config["pad_token_id"]) != config["vocab_size"] - 1:
+        raise ValueError("its blank is not its last token")
+    if (encoder["hidden_act"], encoder.get("subsampler_hidden_act", "relu")) != ("silu", "relu"):
+        raise ValueError("only SiLU blocks after ReLU subsampling are implemented")
+    context = describe_context(False, [[-1, -1]], (-1, -1), "batch_norm")
+    if streams:
+        ahead = [encoder["default_num_lookahead_tokens"], *processor.get("supported_num_lookahead_tokens", ())]
+        choices = [[encoder["sliding_window"] - 1, right] for right in dict.fromkeys(ahead)]
+        context = describe_context(True, choices, (encoder["conv_kernel_size"] - 1, 0), "layer_norm")
+    return {
+        **context,
+        "stt.parakeet.encoder.xscaling": encoder["scale_input"],
+        "stt.parakeet.joint.activation": config.get("hidden_act"),
+        **prefixed(
+            "stt.parakeet.tdt", durations=config.get("durations"), max_symbols=config.get("max_symbols_per_step")
+        ),
+        **prefixed(
+            "stt.frontend",
+            sample_rate=frontend["sampling_rate"],
+            num_mels=frontend["feature_size"],
+            n_fft=frontend["n_fft"],
+            win_length=frontend["win_length"],
+            hop_length=frontend["hop_length"],
+            pre_emphasis=float(frontend["preemphasis"] or 0),
+            normalize="none" if streams else "per_feature",
+        ),
+        **describe_tokenizer(json.loads(checkpoint.read("tokenizer.json"))),
+    }
+
+
+def from_nemo(checkpoint: Checkpoint) -> dict[str, Any]:
+    config = checkpoint.config
+    encoder, frontend, decoding = config["encoder"], config["preprocessor"], config.get("decoding") or {}
+    chunked = encoder.get("att_context_style") == "chunked_limited"
+    if encoder["self_attention_model"] != "rel_pos" or bool(encoder.get("causal_downsampling")) != chunked:
+        raise ValueError("only rel_pos attention is implemented, in chunks exactly where subsampling is causal")
+    conv = encoder.get("conv_context_size") or (-1, -1)
+    conv = (encoder["conv_kernel_size"] - 1, 0) if conv == "causal" else conv
+    choices = np.reshape(encoder.get("att_context_size") or (-1, -1), (-1, 2)).tolist()
+    durations = decoding.get("durations") if decoding.get("model_type") == "tdt" else None
+    return {
+        **describe_context(chunked, choices, conv, encoder.get("conv_norm_type", "batch_norm")),
+        "stt.parakeet.encoder.xscaling": encoder.get("xscaling", True),
+        "stt.parakeet.joint.activation": config.get("joint", {}).get("jointnet", {}).get("activation"),
+        **prefixed("stt.parakeet.tdt", durations=durations, max_symbols=decoding.get("greedy", {}).get("max_symbols")),
+        **prefixed(
+            "stt.frontend",
+            sample_rate=frontend["sample_rate"],
+            num_mels=frontend["features"],
+            n_fft=frontend["n_fft"],
+            win_length=round(frontend["window_size"] * frontend["sample_rate"]),
+            hop_length=round(frontend["window_stride"] * frontend["sample_rate"]),
+            pre_emphasis=float(frontend.get("preemph", 0.97) or 0),
+            normalize="per_feature" if frontend["normalize"] == "per_feature" else "none",
+        ),
+        **describe_sentencepiece(checkpoint.read("tokenizer.model"), "<blank>"),
+    }
