@@ -9,7 +9,27 @@ set(CMAKE_INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
 set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
 string(REGEX MATCH "^(x86_64|AMD64|amd64)$" X86 "${CMAKE_SYSTEM_PROCESSOR}")
 
+# Sets `result` to the folder that `option` names, or else to what the calling folder's pin.json does.
+function(pinned_folder result option description)
+  set(${option} "" CACHE PATH "${description}")
+  set(folder "${${option}}")
+  if(NOT folder)
+    if(SKBUILD_STATE STREQUAL "sdist")
+      set(bundle --bundle)
+    endif()
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/vendor/fetch.py" "${CMAKE_CURRENT_SOURCE_DIR}" ${bundle}
+      OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed)
+    if(failed)
+      message(FATAL_ERROR "pip could not download what ${CMAKE_CURRENT_SOURCE_DIR}/pin.json names. Check that pip "
+                          "reaches its index, or name a local copy with -Ccmake.define.${option}=FOLDER.")
+    endif()
+  endif()
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()
+
 add_subdirectory(vendor/ggml)
+add_subdirectory(vendor/silero)
 
 set(declarations csrc/ggml_declarations.h csrc/shim.h csrc/kernels/kernels.h)
 list(TRANSFORM declarations PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")

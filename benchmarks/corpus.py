@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from transcribe_ggml.audio import SAMPLE_RATE
-from transcribe_ggml.audio.decode import decode
+from transcribe_ggml.audio.recording import Recording
 
 
 def clips(corpus, languages=("en",)):
@@ -15,7 +15,7 @@ def clips(corpus, languages=("en",)):
 
 
 def samples(corpus, clip):
-    return np.concatenate(list(decode(Path(corpus) / clip["audio"])))
+    return np.concatenate(list(Recording(Path(corpus) / clip["audio"])))
 
 
 def speech(corpus, seconds, seed=0):

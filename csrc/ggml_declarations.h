@@ -45,6 +45,7 @@ struct ggml_tensor *ggml_relu(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_silu(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_sigmoid(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_tanh(struct ggml_context *, struct ggml_tensor *);
+struct ggml_tensor *ggml_sqrt(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_floor(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_step(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_soft_max(struct ggml_context *, struct ggml_tensor *);
@@ -106,3 +107,6 @@ const void *gguf_get_val_data(const struct gguf_context *, int64_t);
 size_t gguf_get_arr_n(const struct gguf_context *, int64_t);
 const char *gguf_get_arr_str(const struct gguf_context *, int64_t, size_t);
 const void *gguf_get_arr_data(const struct gguf_context *, int64_t);
+
+// Ours, written in Python
+extern "Python" bool run_signal_handlers(void);

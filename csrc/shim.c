@@ -55,8 +55,21 @@ void tg_prefer_huge_pages(const struct ggml_tensor *tensor) {
 #endif
 }
 
+typedef struct { bool (*should_stop)(void); int64_t due; } Poll;
+enum { POLL_MILLISECONDS = 100 };
+
+static bool poll_when_due(void *data) {
+    Poll *poll = data;
+    if (ggml_time_ms() < poll->due) return false;
+    poll->due = ggml_time_ms() + POLL_MILLISECONDS;
+    return poll->should_stop();
+}
+
 enum ggml_status tg_run(ggml_backend_t backend, struct ggml_cgraph *graph, struct ggml_tensor **tensors, void **arrays,
-                        int inputs, int total) {
+                        int inputs, int total, bool (*should_stop)(void)) {
+    Poll poll = {should_stop, ggml_time_ms() + POLL_MILLISECONDS};
+    ggml_backend_set_abort_callback_t set_callback = procedure(backend, "ggml_backend_set_abort_callback");
+    if (set_callback) set_callback(backend, should_stop ? poll_when_due : NULL, &poll);
     for (int i = 0; i < inputs; i++) ggml_backend_tensor_set(tensors[i], arrays[i], 0, ggml_nbytes(tensors[i]));
     const enum ggml_status status = ggml_backend_graph_compute(backend, graph);
     if (status != GGML_STATUS_SUCCESS) return status;

@@ -18,8 +18,9 @@ void tg_prefer_huge_pages(const struct ggml_tensor *tensor);
 
 // Uploads the first `inputs` tensors from their arrays, computes, and downloads the others into theirs.
 // It is one call because every call gives up the GIL, which is slow to win back beside a busy thread.
+// Ten times a second it calls `should_stop`, unless that is null.
 enum ggml_status tg_run(struct ggml_backend *backend, struct ggml_cgraph *graph, struct ggml_tensor **tensors,
-                        void **arrays, int inputs, int total);
+                        void **arrays, int inputs, int total, bool (*should_stop)(void));
 
 // Writes [frames, mels]: the power spectrum of each windowed frame through [mels, size / 2 + 1] filters, each of
 // which is zero outside its pair of `spans`. False if there is no memory.

@@ -1,23 +1,15 @@
 """Fast local speech-to-text: `load().transcribe("talk.mp3").text`."""
 
+from . import formats
 from .checkpoints.resolve import convert
-from .errors import AudioError, DeviceError, GraphError, ModelError, TranscribeError
+from .errors import AudioError, DeviceError, FormatError, GraphError, ModelError, TranscribeError, VocabularyError
 from .ggml import Device, devices
 from .model import Model, load
-from .transcript import Segment, Transcript, Word
+from .pipeline.stream import Stream
+from .transcript import Interrupted, Progress, Segment, Transcript, Update, Word
 
 __all__ = [
-    "AudioError",
-    "Device",
-    "DeviceError",
-    "GraphError",
-    "Model",
-    "ModelError",
-    "Segment",
-    "TranscribeError",
-    "Transcript",
-    "Word",
-    "convert",
-    "devices",
-    "load",
-]
+    "AudioError", "Device", "DeviceError", "FormatError", "GraphError", "Interrupted", "Model", "ModelError",
+    "Progress", "Segment", "Stream", "TranscribeError", "Transcript", "Update", "VocabularyError", "Word", "convert",
+    "devices", "formats", "load",
+]  # fmt: skip

@@ -19,3 +19,11 @@ class DeviceError(TranscribeError):
 
 class GraphError(TranscribeError, ValueError):
     """Tensors' shapes or types do not fit an operation."""
+
+
+class VocabularyError(TranscribeError):
+    """A list of terms cannot be used."""
+
+
+class FormatError(TranscribeError):
+    """A transcript cannot be read or written."""

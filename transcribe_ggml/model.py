@@ -1,50 +1,114 @@
 """Loading a model, and transcribing with it."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from .audio import SAMPLE_RATE
-from .audio.decode import Source, decode
+from .audio.recording import Recording, Source
 from .checkpoints.packed import map_packed_weights
-from .checkpoints.resolve import DEFAULT_MODEL, ModelName, open_gguf
-from .errors import ModelError
+from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases, open_gguf
+from .decoding.vocabulary import Vocabulary
+from .errors import AudioError, ModelError
 from .families import family_for
 from .families.base import Family, Options
 from .ggml import Backend, Device, GgufFile
 from .ggml.backend import DryRun
+from .nn.silero import SpeechDetector
 from .pipeline import run
-from .transcript import Transcript
+from .pipeline.hearing import TOO_SHORT, Ear
+from .pipeline.stream import Stream
+from .transcript import Progress, Transcript
+
+LONGEST_LATENCY = 10.0
 
 
 class Model:
-    """Made by `load`."""
+    """Made by `load`. Several threads may share one."""
 
     def __init__(self, family: Family) -> None:
-        self._family = family
+        self.device: Device = family.backend.device
+        self.languages: tuple[str, ...] = family.languages  # empty where the checkpoint does not say
+        self._parts: tuple[Family, SpeechDetector] | None = family, SpeechDetector(family.backend)
 
-    @property
-    def device(self) -> Device:
-        return self._family.backend.device
+    def __enter__(self) -> Model:
+        return self
 
-    @property
-    def languages(self) -> tuple[str, ...]:
-        """Empty where the checkpoint does not say."""
-        return self._family.languages
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
-    def transcribe(self, source: Source, *, sample_rate: int = SAMPLE_RATE, language: str | None = None) -> Transcript:
+    def close(self) -> None:
+        """Frees the weights and the working memory, once calls and streams that are under way have ended."""
+        self._parts = None
+
+    def transcribe(
+        self,
+        source: Source,
+        *,
+        sample_rate: int = SAMPLE_RATE,
+        language: str | None = None,
+        vocabulary: Iterable[str] = (),
+        itn: bool = True,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> Transcript:
         """`source` is a path, bytes, a binary file, or an array of samples at `sample_rate`."""
-        return self.transcribe_batch([source], sample_rate=sample_rate, language=language)[0]
+        ear = self._ear(language, vocabulary, itn)
+        return run.transcribe(ear, [Recording(source, sample_rate)], progress)[0]
 
     def transcribe_batch(
-        self, sources: Iterable[Source], *, sample_rate: int = SAMPLE_RATE, language: str | None = None
+        self,
+        sources: Iterable[Source],
+        *,
+        sample_rate: int = SAMPLE_RATE,
+        language: str | None = None,
+        vocabulary: Iterable[str] = (),
+        itn: bool = True,
+        progress: Callable[[Progress], None] | None = None,
     ) -> list[Transcript]:
         """A transcript for each source, in order."""
-        if language and self.languages and language not in self.languages:
-            raise ModelError(f"this model does not know the language {language!r}; it has {', '.join(self.languages)}")
-        if len(self.languages) == 1:
-            language = self.languages[0]
-        return run.transcribe(self._family, (decode(source, sample_rate) for source in sources), language)
+        if isinstance(sources, str | bytes):
+            raise AudioError("transcribe_batch takes a list of sources; call transcribe for one")
+        ear = self._ear(language, vocabulary, itn)
+        return run.transcribe(ear, (Recording(source, sample_rate) for source in sources), progress)
+
+    def stream(
+        self,
+        *,
+        sample_rate: int = SAMPLE_RATE,
+        language: str | None = None,
+        vocabulary: Iterable[str] = (),
+        itn: bool = True,
+        latency: float | None = None,
+    ) -> Stream:
+        """For live speech. `latency` is the seconds of audio between two updates."""
+        if latency is not None and not 0 < latency <= LONGEST_LATENCY:
+            raise ModelError(f"a latency of {latency} s is out of range; give up to {LONGEST_LATENCY:g} s")
+        return Stream(self._ear(language, vocabulary, itn), sample_rate, latency)
+
+    @property
+    def _family(self) -> Family:
+        return self._ear(None, (), True).family
+
+    def _ear(self, language: str | None, vocabulary: Iterable[str], itn: bool) -> Ear:
+        if not (parts := self._parts):
+            raise ModelError("this model is closed; load it again")
+        family, detector = parts
+        return Ear(
+            family, detector, Options(self._language(language), itn, Vocabulary(vocabulary, family.tokenizer) or None)
+        )
+
+    def _language(self, language: str | None) -> str | None:
+        """Takes "de", "DE" or "de-AT"."""
+        if not language or language == "auto":
+            return self.languages[0] if len(self.languages) == 1 else None
+        code = language.lower().replace("_", "-").partition("-")[0]
+        if self.languages and code not in self.languages:
+            others = [name for name, alias in aliases().items() if code in alias.languages]
+            advice = f"use {' or '.join(others)}" if others else f"choose from {', '.join(self.languages)}"
+            raise ModelError(f"this model does not know the language {language!r}; {advice}")
+        return code
 
 
 def load(
@@ -73,7 +137,7 @@ def checked_family(file: GgufFile, dry_run: DryRun) -> Family:
     kind = family_for(file)
     try:
         family = kind(file, dry_run)
-        family.recognize([np.zeros(run.TOO_SHORT, np.float32)], Options())
+        family.recognize([np.zeros(TOO_SHORT, np.float32)], Options())
     except (ValueError, LookupError, TypeError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ModelError(f"{file.path} is not a whole {kind.architecture} model: {cause}; convert it again") from error

@@ -1,5 +1,6 @@
-"""Results. Times are seconds from the start of the recording."""
+"""Results. Times are seconds on the recording's own timeline."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -9,6 +10,7 @@ class Word:
     start: float
     end: float
     confidence: float
+    spaced: bool = True  # False where no space comes before it, as within Chinese and Japanese
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,9 @@ class Transcript:
     language: str | None
     duration: float
     segments: tuple[Segment, ...]
+    emotion: str | None = None
+    event: str | None = None
+    damage: tuple[tuple[float, float], ...] = ()  # from start to end, what could not be decoded
 
     @property
     def words(self) -> list[Word]:
@@ -32,3 +37,32 @@ class Transcript:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    index: int  # of the source, in a batch
+    done: float
+    total: float | None  # where the source says
+    segments: tuple[Segment, ...]  # new since the last report
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """Both texts carry the space that joins them to what came before."""
+
+    final: str  # newly settled
+    draft: str  # may still change
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the transcript so far of each source that was begun."""
+
+    def __init__(self, transcripts: list[Transcript]) -> None:
+        super().__init__()
+        self.transcripts = transcripts
+
+
+def joined(words: Iterable[Word], continuing: bool = False) -> str:
+    text = "".join(" " * word.spaced + word.text for word in words)
+    return text if continuing else text.removeprefix(" ")

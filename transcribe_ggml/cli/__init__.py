@@ -1,6 +1,6 @@
 """The `transcribe-ggml` command."""
 
-import logging
+import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from ..checkpoints import resolve
-from ..checkpoints.quantize import DEFAULT_QUANT, QUANTS
-from ..errors import AudioError, TranscribeError
-from ..ggml import KERNELS, devices
-from ..model import load
-
-QUANT = click.Choice(list(QUANTS), case_sensitive=False)
+from ..checkpoints.quantize import DEFAULT_QUANT
+from ..errors import TranscribeError
+from ..ggml import devices
+from .common import QUANT
+from .live import live
+from .transcribe import transcribe
 
 
 class Commands(click.Group):
@@ -35,30 +35,12 @@ class Commands(click.Group):
 @click.version_option(package_name="transcribe-ggml")
 def main() -> None:
     """Fast local speech-to-text. `transcribe-ggml FILE...` is short for `transcribe-ggml transcribe FILE...`."""
-    log = logging.getLogger("transcribe_ggml")
-    log.setLevel(logging.INFO)
-    log.handlers = [logging.StreamHandler()]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe's default may lack the speaker's letters
 
 
-@main.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
-@click.option("-m", "--model", default=resolve.DEFAULT_MODEL, help="An alias, Hub repository, folder or .gguf file.")
-@click.option("--quant", type=QUANT, help=f"How weights are stored.  [default: {DEFAULT_QUANT}, or a .gguf file's own]")
-@click.option("--device", default="auto", help="See `transcribe-ggml devices`.")
-@click.option("-t", "--threads", type=click.IntRange(1), help="[default: the usable cores]")
-@click.option("--kernels", type=click.Choice(KERNELS), default="tuned", help="Ours, or ggml's own.")
-def transcribe(files: tuple[str, ...], **options: Any) -> None:
-    """Print the words of each FILE; - is standard input."""
-    model, failed = load(**options), False
-    for name in files:
-        try:
-            text = model.transcribe(sys.stdin.buffer if name == "-" else name).text
-        except AudioError as error:
-            click.ClickException(str(error)).show()
-            failed = True
-        else:
-            click.echo(f"{click.format_filename(name)}: {text}" if len(files) > 1 else text)
-    sys.exit(int(failed))
+main.add_command(transcribe)
+main.add_command(live)
 
 
 @main.command()
@@ -75,3 +57,15 @@ def list_devices() -> None:
     """List the devices that this build can use."""
     for device in devices():
         click.echo(f"{device.name}  {device.description}  {device.instruction_set}  {device.memory / 2**30:.0f} GiB")
+
+
+@main.command("models")
+def list_models() -> None:
+    """List the models that have an alias."""
+    rows = [("ALIAS", "PARAMETERS", "LICENCE", "CACHED", "LANGUAGES")]
+    for name, alias in resolve.aliases().items():
+        cached = " ".join(resolve.cached_quants(alias)) or "-"
+        rows.append((name, f"{alias.parameters / 1e6:.0f}M", alias.licence, cached, " ".join(alias.languages)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,9 +1,13 @@
 """Greedy CTC."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..ggml import Array
-from . import Token
+from . import Evidence, Question, Token
+
+SLACK = 4  # frames by which other tokens may lie outside those that they replace
 
 
 def greedy(likeliest: Array, blank: int) -> list[Token]:
@@ -13,3 +17,22 @@ def greedy(likeliest: Array, blank: int) -> list[Token]:
     ends = np.flatnonzero(np.diff(labels, append=-1)) + 1
     runs = (labels[starts], starts, ends, np.maximum.reduceat(probabilities, starts))
     return [Token(*run) for run in zip(*(column.tolist() for column in runs), strict=True) if run[0] != blank]
+
+
+def evidence(logits: Array, tokens: Sequence[Token], blank: int) -> Evidence:
+    """Scores the best alignment of other tokens to the frames that some of `tokens` leave."""
+
+    def score(question: Question) -> float:
+        start = tokens[question.first - 1].end if question.first else 0
+        end = tokens[question.end].start if question.end < len(tokens) else len(logits)
+        start, end = max(start, tokens[question.first].start - SLACK), min(end, tokens[question.end - 1].end + SLACK)
+        gains = logits[start:end, question.tokens].T - logits[start:end, blank]
+        before = np.zeros(end - start + 1)  # the best score of the tokens so far within the first n frames
+        for gain in gains:
+            total = np.concatenate([[0], gain.cumsum()])  # a token may hold a run of frames
+            before = np.maximum.accumulate(
+                np.concatenate([[-np.inf], np.maximum.accumulate(before - total)[:-1] + total[1:]])
+            )
+        return float(before[-1])
+
+    return lambda questions: np.array([score(question) for question in questions])

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from ..decoding import Token
-from ..ggml import Array, Backend, GgufFile, Weights
+from ..decoding import Evidence, Token, ctc
+from ..decoding.vocabulary import Vocabulary
+from ..ggml import Array, Backend, GgufFile, Tensor, Weights, likeliest, tap
+from ..nn.lengths import padded
 from ..text.tokenizer import Tokenizer
 
 
@@ -64,11 +66,13 @@ class Alias:
 class Options:
     language: str | None = None
     itn: bool = True  # inverse text normalisation, where a model offers the choice
+    vocabulary: Vocabulary | None = None
 
 
 @dataclass(frozen=True)
 class Recognition:
     tokens: list[Token]
+    evidence: Evidence | None = None  # given where there is a vocabulary
     language: str | None = None
     emotion: str | None = None
     event: str | None = None
@@ -86,7 +90,8 @@ class Family(ABC):
     aliases: ClassVar[dict[str, Alias]]
 
     frame_seconds: float  # between two encoder frames
-    longest_seconds: ClassVar[float] = 30  # that one pass transcribes well
+    longest_seconds: ClassVar[float] = 64  # that one pass transcribes well
+    chunk_seconds: ClassVar[float] = 30  # that a longer recording is cut to
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         self.backend = backend
@@ -98,6 +103,29 @@ class Family(ABC):
     @abstractmethod
     def convert(checkpoint: Checkpoint) -> Contents:
         """The checkpoint under transcribe.cpp's keys and tensor names."""
+
+    @abstractmethod
+    def network(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
+        """The encoder on a padded batch, up to a CTC head's logits or to what another decoder takes."""
+
+    def _likeliest(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self._likeliest_and_logits(*inputs)[:1]
+
+    def _likeliest_and_logits(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        logits = tap("logits", self.network(*inputs))
+        return likeliest(logits), logits
+
+    def recognize_by_ctc(
+        self, features: Sequence[Array], frames: Iterable[slice], blank: int, options: Options
+    ) -> Iterator[tuple[Recognition, Array]]:
+        """For each clip, what its `frames` say, and the likeliest label of every frame."""
+        best, *logits = self.backend.run(
+            self._likeliest_and_logits if options.vocabulary else self._likeliest, *padded(features)
+        )
+        for index, kept in enumerate(frames):
+            tokens = ctc.greedy(best[index, kept], blank)
+            evidence = ctc.evidence(logits[0][index, kept], tokens, blank) if logits else None
+            yield Recognition(tokens, evidence), best[index, :, 0]
 
     @abstractmethod
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:

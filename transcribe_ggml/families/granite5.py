@@ -6,14 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from .. import ggml
 from ..audio import SAMPLE_RATE
 from ..audio.features import MelSpectrogram, deltas, htk_filters, periodic_hann
-from ..decoding import ctc
 from ..ggml import Array, Backend, GgufFile, Tensor, tap
 from ..nn import granite
 from ..nn.layers import linear
-from ..nn.lengths import Lengths, padded
+from ..nn.lengths import Lengths
 from ..text.tokenizer import describe_tokenizer
 from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, prefixed, renamed, section
 
@@ -40,7 +38,6 @@ class Granite5(Family):
     aliases: ClassVar = {
         "granite-5": Alias("ibm-granite/granite-speech-5.0-470m-turboctc", LANGUAGES, 0.47e9, "Apache-2.0"),
     }
-    longest_seconds = 64
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
@@ -71,13 +68,12 @@ class Granite5(Family):
     def network(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
         w = self.weights.enc
         x = granite.encoder(w, tap("features", features), Lengths(features.shape[1], counts), self.config)
-        return ggml.likeliest(tap("logits", linear(w.ctc_proj, x)))
+        return linear(w.ctc_proj, x)
 
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         features = [self.features(clip) for clip in clips]
-        best = self.backend.run(self.network, *padded(features))
-        frames = (len(clip) // self.subsampling for clip in features)
-        return [Recognition(ctc.greedy(row[:count], self.blank)) for row, count in zip(best, frames, strict=True)]
+        frames = (slice(len(clip) // self.subsampling) for clip in features)
+        return [result for result, _ in self.recognize_by_ctc(features, frames, self.blank, options)]
 
     @staticmethod
     def convert(checkpoint: Checkpoint) -> Contents:

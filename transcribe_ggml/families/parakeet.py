@@ -3,14 +3,14 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import ggml
 from ..audio import SAMPLE_RATE
 from ..audio.features import MelSpectrogram, NemoFeatures, slaney_filters
-from ..decoding import Token, ctc
+from ..decoding import Token
 from ..decoding.transducer import Transducer
 from ..errors import ModelError
 from ..ggml import Array, Backend, GgufFile, Span, Tensor, tap
@@ -92,16 +92,23 @@ class Parakeet(Family):
         )
         if self.transducer:
             return tap("joint.enc", self.transducer.project(x))
-        return ggml.likeliest(tap("logits", linear(self.weights.head.ctc, x)))
+        return linear(self.weights.head.ctc, x)
 
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         features = [self.features(clip) for clip in clips]
-        batch = self.backend.run(self.network, *padded(features))
-        outputs = [row[: self.config.output_frames(len(clip))] for row, clip in zip(batch, features, strict=True)]
+        frames = [slice(self.config.output_frames(len(clip))) for clip in features]
         if not self.transducer:
-            return [Recognition(ctc.greedy(output, self.blank)) for output in outputs]
+            return [result for result, _ in self.recognize_by_ctc(features, frames, self.blank, options)]
+        encoded = [
+            row[kept] for row, kept in zip(self.backend.run(self.network, *padded(features)), frames, strict=True)
+        ]
+        hypotheses = [self.transducer.start(keep_trail=bool(options.vocabulary)) for _ in clips]
+        found = self.transducer.decode(self.backend, hypotheses, encoded)
         return [
-            *map(Recognition, self.transducer.decode(self.backend, [self.transducer.start() for _ in clips], outputs))
+            Recognition(
+                tokens, partial(self.transducer.weigh, self.backend, clip, tokens, h) if options.vocabulary else None
+            )
+            for tokens, clip, h in zip(found, encoded, hypotheses, strict=True)
         ]
 
     def listen(self, options: Options, latency: float | None) -> Listener | None:

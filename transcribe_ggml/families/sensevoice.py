@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
-from .. import ggml
 from ..audio import SAMPLE_RATE
 from ..audio.features import KaldiFilterbank, low_frame_rate
-from ..decoding import ctc
 from ..ggml import Array, Backend, GgufFile, Tensor, tap
 from ..nn import sanm
 from ..nn.layers import linear
-from ..nn.lengths import Lengths, padded
+from ..nn.lengths import Lengths
 from ..text.tokenizer import describe_sentencepiece
 from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, prefixed, renamed, section
 
@@ -39,6 +38,7 @@ class SenseVoice(Family):
     architecture = "sensevoice"
     model_types = ("SenseVoiceSmall",)
     aliases: ClassVar = {"sensevoice": Alias("FunAudioLLM/SenseVoiceSmall", (*LANGUAGE_ROWS,), 0.23e9, "FunASR Model")}
+    longest_seconds = 30
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
@@ -64,15 +64,16 @@ class SenseVoice(Family):
         x = sanm.block(w.encoders0[0], x, lengths, self.config)
         x = sanm.stack((w.encoders[i] for i in range(self.blocks - 1)), w.after_norm, x, lengths, self.config)
         x = sanm.stack((w.tp_encoders[i] for i in range(self.top_blocks)), w.tp_norm, x, lengths, self.config)
-        return ggml.likeliest(tap("logits", linear(self.weights.ctc.head, tap("enc.out", x))))
+        return linear(self.weights.ctc.head, tap("enc.out", x))
 
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         features = [self.features(clip, options) for clip in clips]
-        results = []
-        for best, clip in zip(self.backend.run(self.network, *padded(features)), features, strict=True):
-            language, emotion, event = (self.tag(int(label)) for label in best[:3, 0])
-            tokens = ctc.greedy(best[PREFIX_FRAMES : len(clip)], BLANK)
-            results.append(Recognition(tokens, language if language in LANGUAGE_ROWS else None, emotion, event))
+        frames, results = (slice(PREFIX_FRAMES, len(clip)) for clip in features), []
+        for result, labels in self.recognize_by_ctc(features, frames, BLANK, options):
+            language, emotion, event = (self.tag(int(label)) for label in labels[:3])
+            results.append(
+                replace(result, language=language if language in LANGUAGE_ROWS else None, emotion=emotion, event=event)
+            )
         return results
 
     def tag(self, token: int) -> str | None:

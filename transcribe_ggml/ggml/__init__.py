@@ -19,6 +19,7 @@ from .ops import (
     sigmoid,
     silu,
     softmax,
+    sqrt,
     tanh,
 )
 from .stock import Forms
@@ -30,5 +31,5 @@ __all__ = [
     "KERNELS", "Array", "Backend", "Constant", "Device", "Forms", "GgufFile", "Precomputed", "Span", "Tensor",
     "Variable", "Weights", "attention", "concat", "constant", "depthwise_conv", "derived", "devices", "floor", "glu",
     "is_positive", "layer_norm", "likeliest", "linear", "pad", "recording", "relu", "sigmoid", "silu", "softmax",
-    "tanh", "tap", "within",
+    "sqrt", "tanh", "tap", "within",
 ]  # fmt: skip

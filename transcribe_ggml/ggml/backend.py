@@ -26,6 +26,17 @@ PLAN_CACHE_BYTES = 16 << 20
 BUFFER_ALIGNMENT = 32
 
 
+interruptions: list[BaseException] = []
+
+
+def run_signal_handlers() -> bool:
+    """Python runs pending handlers on entering any function. If one raises, as Ctrl-C's does, the graph stops."""
+    return False
+
+
+ffi.def_extern(error=True, onerror=lambda kind, error, trace: interruptions.append(error))(run_signal_handlers)
+
+
 @dataclass
 class Plan:
     graph: Pointer
@@ -87,7 +98,10 @@ class Backend:
     def _compute(self, plan: Plan, inputs: list[Array]) -> list[Array]:
         outputs = [np.empty(shape, np.float32) for shape in plan.shapes]
         buffers = [ffi.from_buffer(array) for array in inputs + outputs]
-        status = lib.tg_run(self._native, plan.graph, plan.nodes, buffers, len(inputs), len(buffers))
+        poll = lib.run_signal_handlers if threading.current_thread() is threading.main_thread() else ffi.NULL
+        status = lib.tg_run(self._native, plan.graph, plan.nodes, buffers, len(inputs), len(buffers), poll)
+        if poll and interruptions:
+            raise interruptions.pop()
         if status != lib.GGML_STATUS_SUCCESS:
             raise DeviceError(f"{self.device.name} failed to compute a graph (ggml status {status})")
         return outputs

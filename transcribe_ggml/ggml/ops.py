@@ -40,6 +40,10 @@ def tanh(x: Tensor) -> Tensor:
     return Tensor("tanh", x.shape, (x,))
 
 
+def sqrt(x: Tensor) -> Tensor:
+    return Tensor("sqrt", x.shape, (x,))
+
+
 def floor(x: Tensor) -> Tensor:
     return Tensor("floor", x.shape, (x,))
 

@@ -18,6 +18,7 @@ UNARY = {
     "silu": lib.ggml_silu,
     "sigmoid": lib.ggml_sigmoid,
     "tanh": lib.ggml_tanh,
+    "sqrt": lib.ggml_sqrt,
     "floor": lib.ggml_floor,
     "step": lib.ggml_step,
     "sum": lib.ggml_sum_rows,

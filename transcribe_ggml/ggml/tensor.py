@@ -166,8 +166,8 @@ class Constant(Resident):
     def numpy(self) -> Array:
         return quants.dequantize(self.stored, self.dtype)
 
-    def rows(self, indices: Sequence[int]) -> Array:
-        return quants.dequantize(self.stored[list(indices)], self.dtype)
+    def rows(self, indices: Sequence[int] | Array) -> Array:
+        return quants.dequantize(self.stored[np.asarray(indices)], self.dtype)
 
 
 class Precomputed(Resident):

@@ -1,4 +1,4 @@
-"""Cuts a stream of samples into pieces that bound the memory of one pass."""
+"""Cuts a stream of samples into pieces that one pass transcribes well. Only dead air is left out."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -6,31 +6,79 @@ from typing import NamedTuple
 import numpy as np
 
 from ..audio import SAMPLE_RATE
+from ..audio.levels import STEP, levels, smoothed, speaking_level, steady, windows
+from ..audio.recording import Gap
 from ..ggml import Array
 
-LONGEST = 64 * SAMPLE_RATE
-SHORTEST = 15 * SAMPLE_RATE
-STEP = SAMPLE_RATE // 50
-PAUSE_STEPS = 20
+# In steps of 20 ms.
+DEAD_AIR = 100
+MARGIN = 15  # of dead air that stays with the sound beside it
+PAUSE = 12  # longer than the closure of any consonant
+OVERLAP = 100  # on each side of a cut that has no pause
+PAUSE_DEPTH = 18  # dB below the speaking level
 
 
 class Chunk(NamedTuple):
     start: int  # in samples
     samples: Array
+    shared: int = 0  # samples at its end that the next chunk has too
+
+    @property
+    def end(self) -> int:
+        return self.start + self.samples.size
 
 
-def quietest(samples: Array) -> int:
-    energy = np.square(samples[: samples.size // STEP * STEP]).reshape(-1, STEP).sum(1)
-    return int(np.convolve(energy, np.hanning(PAUSE_STEPS), "valid").argmin() + PAUSE_STEPS // 2) * STEP
+class Cutter:
+    """A recording of up to `longest` seconds stays whole; a longer one is cut into pieces of up to `usual`."""
 
+    def __init__(self, longest: float, usual: float) -> None:
+        self.limit, self.usual = (round(seconds * SAMPLE_RATE / STEP) for seconds in (longest, usual))
+        self.start, self.held = 0, np.empty(0, np.float32)
 
-def cut(blocks: Iterable[Array]) -> Iterator[Chunk]:
-    """Every sample, once and in order; the last chunk may be empty."""
-    start, held = 0, np.empty(0, np.float32)
-    for block in blocks:
-        held = np.concatenate([held, block])
-        while held.size > LONGEST:
-            end = SHORTEST + quietest(held[SHORTEST : LONGEST - SAMPLE_RATE])
-            yield Chunk(start, held[:end])
-            start, held = start + end, held[end:]
-    yield Chunk(start, held)
+    def cut(self, blocks: Iterable[Array | Gap]) -> Iterator[Chunk]:
+        """The chunks, and then an empty one at the recording's end."""
+        waiting, size = [], 0
+        for block in blocks:
+            if isinstance(block, Gap):  # more than dead air's worth of silence is only counted
+                skipped, block = (
+                    max(0, block - 2 * DEAD_AIR * STEP),
+                    np.zeros(min(block, 2 * DEAD_AIR * STEP), np.float32),
+                )
+            else:
+                skipped = 0
+            waiting.append(block)
+            size += block.size
+            if skipped or self.held.size + size > (self.limit + DEAD_AIR) * STEP:
+                yield from self._drain(waiting, last=bool(skipped))
+                waiting, size = [], 0
+                self.start += skipped
+        yield from self._drain(waiting, last=True)
+        yield Chunk(self.start, self.held)
+
+    def _drain(self, blocks: list[Array], last: bool) -> Iterator[Chunk]:
+        self.held = np.concatenate([self.held, *blocks])
+        while self.held.size > (0 if last else (self.limit + DEAD_AIR) * STEP):
+            keep, end, resume = self._next(levels(self.held[: (self.limit + DEAD_AIR) * STEP]))
+            if keep:
+                yield Chunk(self.start, self.held[: end * STEP].copy(), (end - resume) * STEP)
+            self.start, self.held = self.start + min(resume * STEP, self.held.size), self.held[resume * STEP :]
+
+    def _next(self, level: Array) -> tuple[bool, int, int]:
+        """Whether the next piece has sound, where it ends, and where the one after it starts."""
+        dead = steady(level, DEAD_AIR)
+        if dead[0]:
+            end = level.size if dead.all() else int(dead.argmin())
+            end -= MARGIN if end * STEP < self.held.size else 0
+            return False, end, end
+        end = min(level.size, int(dead.argmax()) + MARGIN) if dead.any() else level.size
+        if end <= self.limit:
+            return True, end, end
+        self.limit = self.usual
+        first = self.usual // 3
+        quiet = windows(level[: self.usual], PAUSE).max(1)[first:]
+        pauses = quiet < speaking_level(level) - PAUSE_DEPTH
+        if pauses.any():  # a long pause, as between sentences, is quiet further out too
+            around = smoothed(level[: self.usual], 3 * PAUSE)[first + PAUSE // 2 :][: quiet.size]
+            end = first + PAUSE // 2 + int(np.where(pauses, around + quiet, np.inf).argmin())
+            return True, end, end
+        return True, self.usual, self.usual - 2 * OVERLAP

@@ -1,54 +1,99 @@
-"""Recordings in, transcripts out."""
+"""Recordings in, transcripts out, with only a few chunks in memory at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..audio import SAMPLE_RATE
-from ..decoding import Token
-from ..families.base import Family, Options
-from ..ggml import Array
-from ..transcript import Segment, Transcript
-from .chunks import LONGEST, cut
-from .words import segments
+from ..audio.recording import Recording
+from ..transcript import Interrupted, Progress, Segment, Transcript, Word, joined
+from .chunks import Chunk, Cutter
+from .hearing import BATCH_SAMPLES, Ear, Heard
+from .seams import splice
+from .words import Segmenter
 
-TOO_SHORT = SAMPLE_RATE // 10  # for a word, and for an encoder's first frame
-MOST_PADDING = 0.1
-CHUNKS_SORTED_TOGETHER = 16
+MOST_CHUNKS_TOGETHER = 32
 
 
-def batches(sizes: Sequence[int]) -> Iterator[list[int]]:
-    """Indices of clips that are alike in length, and together no longer than one chunk."""
-    batch: list[int] = []
-    for index in sorted(range(len(sizes)), key=lambda i: -sizes[i]):
-        longest = sizes[batch[0]] if batch else 0
-        if longest * (len(batch) + 1) > LONGEST or sizes[index] < longest * (1 - MOST_PADDING):
-            yield batch
-            batch = []
-        if sizes[index] >= TOO_SHORT:
-            batch.append(index)
-    if batch:
-        yield batch
+class Draft:
+    """One recording's transcript as it grows."""
 
+    def __init__(self, language: str | None) -> None:
+        self.language = language
+        self.segmenter = Segmenter()
+        self.segments: list[Segment] = []
+        self.tags: dict[str, Counter[str]] = {"language": Counter(), "emotion": Counter(), "event": Counter()}
+        self.unsettled: list[Word] = []  # those that the next chunk will hear again
+        self.seam: tuple[float, float] | None = None  # the middle of that overlap, and half its length
+        self.done = 0.0
 
-def recognize(family: Family, clips: Sequence[Array]) -> list[list[Token]]:
-    tokens: dict[int, list[Token]] = {}
-    for batch in batches([clip.size for clip in clips]):
-        tokens.update(
-            zip(batch, [r.tokens for r in family.recognize([clips[index] for index in batch], Options())], strict=True)
+    def add(self, chunk: Chunk, heard: Heard) -> list[Segment]:
+        words = heard.words
+        if self.seam:
+            stop, start = splice(self.unsettled, words, self.seam[0], self.seam[1] / 2)
+            words = self.unsettled[:stop] + words[start:]
+        self.note_tags(heard)
+        self.done, half = chunk.end / SAMPLE_RATE, chunk.shared / SAMPLE_RATE / 2
+        self.seam = (self.done - half, half) if half else None
+        settled = sum(word.start < self.done - 2 * half for word in words) if half else len(words)
+        self.unsettled = words[settled:]
+        return self.settle(words[:settled], last=not half)
+
+    def note_tags(self, heard: Heard) -> None:
+        for name, counts in self.tags.items():
+            if tag := getattr(heard.recognition, name, None):
+                counts[tag] += 1 + len(heard.words)
+
+    def settle(self, words: Sequence[Word], last: bool) -> list[Segment]:
+        new = list(self.segmenter.feed(words, last))
+        self.segments += new
+        return new
+
+    def finish(self, damage: Iterable[tuple[float, float]] = ()) -> Transcript:
+        self.settle(self.unsettled, last=True)
+        self.unsettled = []
+        language, emotion, event = (max(counts, key=counts.__getitem__, default=None) for counts in self.tags.values())
+        text = joined(word for segment in self.segments for word in segment.words)
+        return Transcript(
+            text, self.language or language, self.done, tuple(self.segments), emotion, event, tuple(damage)
         )
-    return [tokens.get(index, []) for index in range(len(clips))]
 
 
-def transcribe(family: Family, recordings: Iterable[Iterable[Array]], language: str | None) -> list[Transcript]:
-    found: dict[int, list[Segment]] = {}
-    durations: dict[int, float] = {}
-    chunks = ((index, chunk) for index, blocks in enumerate(recordings) for chunk in cut(blocks))
-    while group := list(islice(chunks, CHUNKS_SORTED_TOGETHER)):
-        for (index, chunk), tokens in zip(group, recognize(family, [c.samples for _, c in group]), strict=True):
-            offset = chunk.start / SAMPLE_RATE
-            found.setdefault(index, []).extend(segments(tokens, family.tokenizer, offset, family.frame_seconds))
-            durations[index] = offset + chunk.samples.size / SAMPLE_RATE
-    return [
-        Transcript(" ".join(segment.text for segment in parts), language, durations[index], tuple(parts))
-        for index, parts in found.items()
-    ]
+def groups(chunks: Iterable[tuple[int, Chunk]]) -> Iterator[list[tuple[int, Chunk]]]:
+    """Enough short chunks to find some of a length; a long one goes at once."""
+    group: list[tuple[int, Chunk]] = []
+    for item in chunks:
+        group.append(item)
+        sizes = [chunk.samples.size for _, chunk in group]
+        if sum(sizes) > 2 * BATCH_SAMPLES or sizes[-1] > BATCH_SAMPLES / 3 or len(group) == MOST_CHUNKS_TOGETHER:
+            yield group
+            group = []
+    yield group
+
+
+def transcribe(
+    ear: Ear, recordings: Iterable[Recording], progress: Callable[[Progress], None] | None
+) -> list[Transcript]:
+    begun: list[tuple[Recording, Draft]] = []
+
+    def chunks() -> Iterator[tuple[int, Chunk]]:
+        for index, recording in enumerate(recordings):
+            begun.append((recording, Draft(ear.options.language)))
+            for chunk in Cutter(ear.family.longest_seconds, ear.family.chunk_seconds).cut(recording):
+                yield index, chunk
+            recording.source = b""  # a batch keeps its results, not its audio
+
+    try:
+        for group in groups(chunks()):
+            heard: dict[int, Heard] = {}
+            done = 0
+            for place, result in ear.hear([chunk for _, chunk in group]):
+                heard[place] = result
+                while done in heard:
+                    index, chunk = group[done]
+                    recording, draft = begun[index]
+                    segments, done = draft.add(chunk, heard[done]), done + 1
+                    if progress:
+                        progress(Progress(index, draft.done, recording.expected, tuple(segments)))
+    except KeyboardInterrupt:
+        raise Interrupted([draft.finish(recording.damage) for recording, draft in begun]) from None
+    return [draft.finish(recording.damage) for recording, draft in begun]

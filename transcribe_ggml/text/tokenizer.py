@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Container, Mapping
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 NORMAL, CONTROL, BYTE = 1, 3, 6  # GGUF's token types
@@ -24,6 +26,24 @@ class Tokenizer:
     def require(self, count: int) -> None:
         if len(self.pieces) < count:
             raise ValueError(f"it has {len(self.pieces)} tokens for {count} outputs")
+
+    @cached_property
+    def ids(self) -> dict[bytes, int]:
+        """Where a byte has both a piece and a fallback token, the piece."""
+        ranked = sorted(range(len(self.pieces)), key=lambda token: (self.types[token] != BYTE, -token))
+        return {self.spelling(token): token for token in ranked}
+
+    def encode(self, text: str) -> tuple[int, ...]:
+        """Byte-pair encoding, where earlier tokens merge first. Empty if the text cannot be spelled. No text gives a
+        control token."""
+        parts = [character.encode() for character in text]
+        parts = [
+            piece for part in parts for piece in ([part] if part in self.ids else [bytes([byte]) for byte in part])
+        ]
+        while merges := [(self.ids[a + b], i) for i, (a, b) in enumerate(pairwise(parts)) if a + b in self.ids]:
+            _, i = min(merges)
+            parts[i : i + 2] = [parts[i] + parts[i + 1]]
+        return tuple(self.ids[part] for part in parts) if all(part in self.ids for part in parts) else ()
 
     def spelling(self, token: int) -> bytes:
         """UTF-8, perhaps part of a character, with a leading space where a word starts. Empty for a control token."""

@@ -1,0 +1,148 @@
+"""Puts the user's terms where the model heard something like them.
+
+Spelling proposes: a run of words that looks like a term is a candidate. Sound decides: the term stands if the model
+finds it nearly as likely there as its own guess. This leaves every other word alone, however long the list.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import VocabularyError
+from ..text.spelling import Spelled, Token, bare
+from ..text.tokenizer import Tokenizer
+from . import Evidence, Question
+
+MOST_TERMS, LONGEST_TERM = 100_000, 200
+SHORTEST_FUZZY = 4  # letters; shorter terms resemble too many words, and are only spelled as given
+LEAST_LIKENESS = 55  # percent
+CANDIDATES_PER_WORD = 0.4
+SURE = 0.995  # a word this likely is left alone
+BONUS, BONUS_PER_LIKENESS = 2.0, 0.2  # in log-likelihood
+EDGES = re.compile(r"(\W*)(.*?)(\W*)", re.DOTALL)
+
+
+class Candidate(NamedTuple):
+    likeness: float
+    first: int  # indices of words
+    end: int
+    term: str
+
+
+class Vocabulary:
+    def __init__(self, terms: Iterable[str], tokenizer: Tokenizer) -> None:
+        if isinstance(terms, str):
+            raise VocabularyError(f"vocabulary takes a list of terms, not one string; write [{terms[:40]!r}]")
+        tidy = (" ".join(unicodedata.normalize("NFC", term).split()) for term in terms)
+        self.terms = {bare(term): term for term in tidy if bare(term)}
+        if len(self.terms) > MOST_TERMS or any(len(term) > LONGEST_TERM for term in self.terms.values()):
+            raise VocabularyError(
+                f"a vocabulary holds up to {MOST_TERMS} terms of {LONGEST_TERM} characters; shorten it"
+            )
+        self.tokenizer = tokenizer
+        self.fuzzy = [key for key in self.terms if len(key) >= SHORTEST_FUZZY]
+        self.most_words = 2 + max((len(term.split()) for term in self.terms.values()), default=0)
+
+    def __bool__(self) -> bool:
+        return bool(self.terms)
+
+    def apply(self, words: list[Spelled], tokens: Sequence[Token], evidence: Evidence) -> list[Spelled]:
+        runs = list(self.runs(words))
+        chosen: list[Candidate] = []
+
+        def is_free(first: int, end: int) -> bool:
+            return all(other.end <= first or end <= other.first for other in chosen)
+
+        for key, first, end in sorted(runs, key=lambda run: run[1] - run[2]):
+            if key in self.terms and is_free(first, end) and self.is_respelling(words[first:end], self.terms[key]):
+                chosen.append(Candidate(100, first, end, self.terms[key]))
+        candidates = self.candidates([run for run in runs if is_free(*run[1:])], words)
+        margins = self.margins(candidates, words, tokens, evidence)
+        for margin, candidate in sorted(zip(margins, candidates, strict=True), reverse=True):
+            if margin > 0 and is_free(candidate.first, candidate.end):
+                chosen.append(candidate)
+
+        words = list(words)
+        for _, first, end, term in sorted(chosen, key=lambda candidate: -candidate.first):
+            run = words[first:end]
+            before, after = edges(run[0].text)[0], edges(run[-1].text)[2]
+            text = before * (not term.startswith(before)) + term + after * (not term.endswith(after))
+            sounding = [token for word in run for token in word.sounding]
+            words[first:end] = [replace(run[0], text=text, end=run[-1].end, letters=sounding)]
+        return words
+
+    def runs(self, words: Sequence[Spelled]) -> Iterator[tuple[str, int, int]]:
+        """Words in a row with no punctuation between them."""
+        keys = [bare(word.text) for word in words]
+        for first in range(len(words)):
+            key, spaces = "", 0
+            for last in range(first, len(words)):
+                key, spaces = key + keys[last], spaces + (words[last].spaced or last == first)
+                if not keys[last] or spaces > self.most_words or last - first > 4 * self.most_words:
+                    break
+                yield key, first, last + 1
+                if words[last].text[-1] in ",;:?!。、，" or (words[last].text[-1] == "." and len(keys[last]) > 2):  # noqa: RUF001
+                    break
+
+    @staticmethod
+    def is_respelling(run: Sequence[Spelled], term: str) -> bool:
+        """The same letters split another way, as in "a part" for "apart", are for the sound to decide."""
+        parts = [bare(part) for part in re.split(r"[\s-]+", term)]
+        return len(run) == 1 or not any(word.spaced for word in run[1:]) or [bare(word.text) for word in run] == parts
+
+    def candidates(self, runs: Sequence[tuple[str, int, int]], words: Sequence[Spelled]) -> list[Candidate]:
+        from rapidfuzz import fuzz, process
+
+        certainty = [min(token.probability for token in word.sounding) for word in words]
+        if not (runs and self.fuzzy):
+            return []
+        likeness = process.cdist([key for key, _, _ in runs], self.fuzzy, scorer=fuzz.ratio, dtype=np.uint8)
+        ranked = []
+        for (_, first, end), row, best in zip(runs, likeness, likeness.argmax(1), strict=True):
+            doubt = 1 - min(certainty[first:end])
+            if row[best] >= LEAST_LIKENESS:
+                candidate = Candidate(float(row[best]), first, end, self.terms[self.fuzzy[best]])
+                ranked.append((candidate.likeness + PRIORITY * np.log(doubt + 1e-3), candidate))
+        return [candidate for _, candidate in sorted(ranked, reverse=True)[: 3 + int(CANDIDATES_PER_WORD * len(words))]]
+
+    def margins(
+        self, candidates: Sequence[Candidate], words: Sequence[Spelled], tokens: Sequence[Token], evidence: Evidence
+    ) -> list[float]:
+        """By how much each term, with its bonus, beats the model's own words."""
+        questions: dict[Question, int] = {}
+        asked = []
+        for _, first, end, term in candidates:
+            head, tail = words[first], words[end - 1]
+            span = head.first, tail.end - (len(tail.tokens) - 1 - tail.tokens.index(tail.sounding[-1]))
+            forms = (
+                {term, term.lower(), term.title()}
+                if not head.text.islower() or not term.islower()
+                else {term, term.title()}
+            )
+            spellings = [self.tokenizer.encode(" " * head.spaced + form) for form in sorted(forms)]
+            own = tuple(token.id for token in tokens[slice(*span)])
+            asked.append(
+                [questions.setdefault(Question(*span, ids), len(questions)) for ids in (own, *filter(None, spellings))]
+            )
+        scores = evidence(list(questions)) if questions else np.empty(0)
+        return [
+            max(scores[others], default=-np.inf)
+            - scores[own]
+            + BONUS
+            + BONUS_PER_LIKENESS * (candidate.likeness - LEAST_LIKENESS)
+            for candidate, (own, *others) in zip(candidates, asked, strict=True)
+        ]
+
+
+PRIORITY = 3.0
+
+
+def edges(text: str) -> tuple[str, ...]:
+    """The punctuation before a word, the word, and the punctuation after it."""
+    match = EDGES.fullmatch(text)
+    assert match
+    return match.groups()

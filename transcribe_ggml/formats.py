@@ -1,0 +1,140 @@
+"""Transcripts as text, subtitles, tables and JSON; and lists of terms as people save them."""
+
+import csv
+import html
+import io
+import json
+import os
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from .errors import FormatError, VocabularyError
+from .text.subtitles import cues
+from .transcript import Segment, Transcript, Word
+
+JSON_VERSION = 1
+LARGEST_VOCABULARY = 20 << 20  # bytes
+WORD_JOINER = "\u2060"
+SRT_MARKUP = re.compile(r"[{\\]|--(?=>)")
+TERM = re.compile(r'\s*"((?:[^"]|"")*)"\s*(?=[,;\t]|$)|([^,;\t，、]+)')  # noqa: RUF001
+LIST_MARK = re.compile(r"^\s*([-*•]|\d+[.)])\s+")
+
+
+def clock(seconds: float, decimal: str) -> str:
+    milliseconds = round(seconds * 1000)
+    minutes, rest = divmod(milliseconds, 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{rest // 1000:02}{decimal}{rest % 1000:03}"
+
+
+def to_txt(transcript: Transcript) -> str:
+    return "".join(f"{segment.text}\n" for segment in transcript.segments)
+
+
+def to_srt(transcript: Transcript) -> str:
+    """SRT has no escapes, so an invisible character breaks up whatever a player would take for markup."""
+
+    def plain(text: str) -> str:
+        return SRT_MARKUP.sub(lambda match: match[0] + WORD_JOINER, text).replace("<", "<" + WORD_JOINER)
+
+    return "".join(
+        f"{number}\n{clock(cue.start, ',')} --> {clock(cue.end, ',')}\n" + plain("\n".join(cue.lines)) + "\n\n"
+        for number, cue in enumerate(cues(transcript.segments), 1)
+    )
+
+
+def to_vtt(transcript: Transcript) -> str:
+    return "WEBVTT\n\n" + "".join(
+        f"{clock(cue.start, '.')} --> {clock(cue.end, '.')}\n" + html.escape("\n".join(cue.lines), quote=False) + "\n\n"
+        for cue in cues(transcript.segments)
+    )
+
+
+def to_tsv(transcript: Transcript) -> str:
+    out = io.StringIO()
+    table = csv.writer(out, delimiter="\t", lineterminator="\n")
+    table.writerow(["start", "end", "text"])
+    for segment in transcript.segments:
+        text = " ".join(segment.text.split())
+        # The apostrophe keeps a spreadsheet from running the text as a formula.
+        table.writerow(
+            [f"{segment.start:.3f}", f"{segment.end:.3f}", "'" * text.startswith(("=", "+", "-", "@")) + text]
+        )
+    return out.getvalue()
+
+
+def to_json(transcript: Transcript) -> str:
+    return json.dumps({"version": JSON_VERSION, **asdict(transcript)}, ensure_ascii=False) + "\n"
+
+
+FORMATS: dict[str, Callable[[Transcript], str]] = {
+    "txt": to_txt,
+    "srt": to_srt,
+    "vtt": to_vtt,
+    "json": to_json,
+    "tsv": to_tsv,
+}
+
+
+def render(transcript: Transcript, format: str) -> str:
+    if format not in FORMATS:
+        raise FormatError(f"there is no format {format!r}; choose from {', '.join(FORMATS)}")
+    return FORMATS[format](transcript)
+
+
+def typed(value: Any, *kinds: type) -> Any:
+    if type(value) not in kinds:
+        raise TypeError(f"{value!r:.40} is not a {kinds[0].__name__}")
+    return value
+
+
+def time_of(value: Any) -> float:
+    if not 0 <= typed(value, float, int) < 1e12:
+        raise ValueError(f"{value} is not a time")
+    return float(value)
+
+
+def from_json(data: str | bytes) -> Transcript:
+    """Reads what `to_json` of this or any earlier release wrote."""
+
+    def span(part: Any) -> tuple[str, float, float]:
+        return typed(part["text"], str), time_of(part["start"]), time_of(part["end"])
+
+    def word(part: Any) -> Word:
+        return Word(*span(part), typed(part["confidence"], float, int), typed(part["spaced"], bool))
+
+    try:
+        saved = json.loads(data)
+        if typed(saved["version"], int) > JSON_VERSION:
+            raise FormatError(
+                f"this transcript has format version {saved['version']}; upgrade transcribe-ggml to read it"
+            )
+        language, emotion, event = (typed(saved[name], str, type(None)) for name in ("language", "emotion", "event"))
+        segments = tuple(Segment(*span(part), tuple(map(word, part["words"]))) for part in saved["segments"])
+        damage = tuple((time_of(start), time_of(end)) for start, end in saved["damage"])
+        return Transcript(
+            typed(saved["text"], str), language, time_of(saved["duration"]), segments, emotion, event, damage
+        )
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise FormatError(f"this is not a whole JSON transcript ({cause}); give a file written with -f json") from error
+
+
+def read_vocabulary(path: str | os.PathLike[str]) -> list[str]:
+    """Terms separated by lines, commas, semicolons or tabs. Quotes keep a term whole; `#` starts a comment line."""
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_VOCABULARY + 1)
+    except OSError as error:
+        raise VocabularyError(f"cannot read {path}: {error.strerror}; check the path") from error
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text or text.startswith("{\\rtf"):
+        raise VocabularyError(f"{path} is not UTF-8 text; save it as plain text or CSV with the UTF-8 encoding")
+    if len(text) > LARGEST_VOCABULARY:
+        raise VocabularyError(f"{path} is larger than {LARGEST_VOCABULARY >> 20} MB; shorten it")
+    lines = (LIST_MARK.sub("", line) for line in text.splitlines() if not line.lstrip().startswith("#"))
+    terms = (quoted.replace('""', '"') or plain for line in lines for quoted, plain in TERM.findall(line))
+    return [tidy for term in terms if (tidy := " ".join(term.strip(" “”\u200b\ufeff\x1a").split()))]

@@ -1,0 +1,142 @@
+"""Live transcription: samples in as they come, settled text and a draft out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from ..audio import SAMPLE_RATE
+from ..audio.samples import ArrayReader
+from ..errors import TranscribeError
+from ..families.base import Family, Listener
+from ..ggml import Array
+from ..text.spelling import Token, bare, spell
+from ..transcript import Transcript, Update, Word, joined
+from .chunks import Chunk
+from .hearing import Ear, between
+from .run import Draft
+from .seams import SAME_TIME, splice
+from .words import timed
+
+# In seconds.
+USUAL_LATENCY = 0.6  # between two passes over the window
+HISTORY = 4.0  # of settled speech that a pass hears again
+AGREED_AGE, OLDEST_DRAFT = 1.6, 4.0  # at which a word settles: if two passes agree on it, and regardless
+LONGEST_STEP = 15.0  # of a large block that one pass takes in
+
+
+class Engine(Protocol):
+    def feed(self, samples: Array, now: float, last: bool) -> tuple[list[Word], list[Word]]:
+        """The newly settled words and the draft, given the samples up to `now`."""
+
+
+class NativeEngine:
+    """For a model that streams by itself. Its tokens are final, but the last word may get more of them."""
+
+    def __init__(self, family: Family, listener: Listener) -> None:
+        self.family, self.listener = family, listener
+        self.tokens: list[Token] = []
+        self.begun = False
+
+    def feed(self, samples: Array, now: float, last: bool) -> tuple[list[Word], list[Word]]:
+        self.tokens += self.listener.feed(samples, last)
+        spelled = spell(self.tokens, self.family.tokenizer)
+        words = timed(spelled, 0, self.family.frame_seconds, np.empty(0), now)
+        if words and self.begun and not self.family.tokenizer.spelling(self.tokens[0].id).startswith(b" "):
+            words[0] = replace(words[0], spaced=False)
+        settled = len(words) - (bool(words) and not last and now - words[-1].end < OLDEST_DRAFT)
+        if settled:
+            self.tokens, self.begun = self.tokens[spelled[settled - 1].end :], True
+        return words[:settled], words[settled:]
+
+
+class WindowEngine:
+    """For any model: hears the last few seconds again and again, and settles words once they are old enough."""
+
+    def __init__(self, ear: Ear, latency: float, draft: Draft) -> None:
+        self.ear, self.latency, self.transcript = ear, latency, draft
+        self.window = Chunk(0, np.empty(0, np.float32))
+        self.heard_to = self.settled_to = 0.0
+        self.recent: list[Word] = []  # the last settled words
+        self.draft: list[Word] = []
+
+    def feed(self, samples: Array, now: float, last: bool) -> tuple[list[Word], list[Word]]:
+        self.window = Chunk(self.window.start, np.concatenate([self.window.samples, samples]))
+        if now - self.heard_to < self.latency - 1e-6 and not last:
+            return [], self.draft
+        ((_, heard),) = self.ear.hear([self.window])
+        self.transcript.note_tags(heard)
+        words = self.unsettled(heard.words)
+        count = (
+            len(words) if last else next((i for i, word in enumerate(words) if not self.settles(word, now)), len(words))
+        )
+        settled, self.draft, self.heard_to = words[:count], words[count:], now
+        self.recent = (self.recent + settled)[-20:]
+        self.settled_to = max(
+            self.recent[-1].end if self.recent else 0, min(now - OLDEST_DRAFT, *(w.start for w in self.draft), now)
+        )
+        # The window opens between two words, where it cuts none in half.
+        opening = self.settled_to - HISTORY
+        opening = next(
+            (word.start - 0.1 for word in self.recent if word.start <= opening + 0.1 < word.end + 0.1), opening
+        )
+        self.window = between(self.window, opening, now + 1)
+        return settled, self.draft
+
+    def unsettled(self, words: list[Word]) -> list[Word]:
+        if not self.recent:
+            return words
+        last = self.recent[-1]
+        _, start = splice([last], words, last.start + 1e-3, SAME_TIME)
+        return [replace(word, start=max(word.start, last.end), end=max(word.end, last.end)) for word in words[start:]]
+
+    def settles(self, word: Word, now: float) -> bool:
+        agreed = any(
+            bare(old.text) == bare(word.text) and abs(old.start - word.start) <= SAME_TIME for old in self.draft
+        )
+        return now - word.end >= (AGREED_AGE if agreed else OLDEST_DRAFT)
+
+
+class Stream:
+    """Made by `Model.stream`."""
+
+    def __init__(self, ear: Ear, sample_rate: int, latency: float | None) -> None:
+        self._reader, self._draft = ArrayReader(sample_rate), Draft(ear.options.language)
+        listener = None if ear.options.vocabulary else ear.family.listen(ear.options, latency)
+        self._engine: Engine | None = (
+            NativeEngine(ear.family, listener) if listener else WindowEngine(ear, latency or USUAL_LATENCY, self._draft)
+        )
+        self._samples, self._begun = 0, False
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._engine = None
+
+    def feed(self, samples: Array) -> Update:
+        return self._feed(samples, last=False)
+
+    def finish(self) -> Transcript:
+        """Settles the rest. The result's text starts with every `final` so far."""
+        if self._engine:
+            self._feed(np.empty(0), last=True)
+        self._engine = None
+        return self._draft.finish()
+
+    def _feed(self, samples: Array, last: bool) -> Update:
+        if not self._engine:
+            raise TranscribeError("this stream has ended; open another with model.stream()")
+        held, final = np.concatenate([np.empty(0, np.float32), *self._reader.feed(samples, last)]), ""
+        step = round(LONGEST_STEP * SAMPLE_RATE)
+        for start in range(0, max(1, held.size), step):
+            block = held[start : start + step]
+            self._samples += block.size
+            self._draft.done = self._samples / SAMPLE_RATE
+            settled, draft = self._engine.feed(block, self._draft.done, last and start + step >= held.size)
+            self._draft.settle(settled, last=False)
+            final += joined(settled, continuing=self._begun)
+            self._begun |= bool(settled)
+        return Update(final, joined(draft, continuing=self._begun))
