@@ -96,7 +96,9 @@ class Model:
             raise ModelError("this model is closed; load it again")
         family, detector = parts
         return Ear(
-            family, detector, Options(self._language(language), itn, Vocabulary(vocabulary, family.tokenizer) or None)
+            family,
+            detector,
+            Options(self._language(language), itn, Vocabulary(vocabulary, family.tokenizer) or None),
         )
 
     def _language(self, language: str | None) -> str | None:

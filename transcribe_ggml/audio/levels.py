@@ -6,7 +6,7 @@ from ..ggml import Array
 from . import SAMPLE_RATE
 
 STEP = SAMPLE_RATE // 50
-SILENT = -110.0  # dBFS, below the smallest step of 16-bit audio
+SILENT = -150.0  # dBFS, below the smallest step of 24-bit audio
 STEADY_RANGE = 2.0  # dB; speech moves a level further than this even from under louder noise
 USUAL_LEVELS, TARGET_LEVEL = (-42.0, 0.0), -22.0
 
@@ -29,12 +29,21 @@ def smoothed(level: Array, steps: int) -> Array:
     return np.asarray(10 * np.log10(windows(power, steps).mean(1)))
 
 
-def steady(level: Array, steps: int) -> Array:
-    """Which steps lie in a stretch of at least `steps` whose level does not move: silence, hiss or hum."""
-    if level.size < steps:
-        return np.zeros(level.size, bool)
-    flat = np.ptp(windows(smoothed(level, 5), steps), axis=1) < STEADY_RANGE
-    return np.asarray(windows(np.pad(flat, steps - 1), steps).any(1))
+def is_steady(level: Array) -> bool:
+    """Whether the level does not move, as in silence, hiss or hum."""
+    return bool(np.ptp(smoothed(level, 5)) < STEADY_RANGE)
+
+
+def dead_air(level: Array, steady_steps: int, silent_steps: int) -> Array:
+    """Which steps lie in a stretch that is steady, or digitally silent, for so long."""
+    dead = np.zeros(level.size, bool)
+    if level.size >= steady_steps:
+        flat = np.ptp(windows(smoothed(level, 5), steady_steps), axis=1) < STEADY_RANGE
+        dead |= windows(np.pad(flat, steady_steps - 1), steady_steps).any(1)
+    if level.size >= silent_steps:
+        silent = windows(level <= SILENT + 1, silent_steps).all(1)
+        dead |= windows(np.pad(silent, silent_steps - 1), silent_steps).any(1)
+    return dead
 
 
 def speaking_level(level: Array) -> float:
@@ -43,11 +52,11 @@ def speaking_level(level: Array) -> float:
     return float(np.sort(sounding)[sounding.size * 9 // 10]) if sounding.size else SILENT
 
 
-def conditioned(samples: Array, level: Array, always: bool = False) -> Array:
-    """Without an offset, and at a level that the models know. An ordinary recording is left exactly as it is."""
+def conditioned(samples: Array, level: Array, target: float | None = None) -> Array:
+    """Without an offset, and at a level that the models know. With no `target`, an ordinary one is left as it is."""
     loudness, offset = speaking_level(level), samples.mean()
-    if abs(offset) > 0.1 * 10 ** (loudness / 20):
+    if abs(offset) > 0.5 * 10 ** (loudness / 20):
         samples = samples - offset
-    if not always and USUAL_LEVELS[0] <= loudness <= USUAL_LEVELS[1]:
+    if target is None and USUAL_LEVELS[0] <= loudness <= USUAL_LEVELS[1]:
         return samples
-    return np.asarray(np.clip(samples * np.float32(10 ** ((TARGET_LEVEL - loudness) / 20)), -1, 1))
+    return np.asarray(np.clip(samples * np.float32(10 ** (((target or TARGET_LEVEL) - loudness) / 20)), -1, 1))

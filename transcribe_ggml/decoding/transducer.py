@@ -12,6 +12,7 @@ from . import Question, Token
 
 # A prediction holds until the next token, so one pass of the joint network tries it on this many frames.
 WINDOW = 6
+ROWS_WEIGHED_TOGETHER = 24
 
 
 @dataclass
@@ -20,9 +21,9 @@ class Hypothesis:
 
     state: Array  # [2 * layers + 1, width]: each layer's hidden and cell state, then the prediction
     last: int | None  # a token that the predictor has yet to see
+    trail: list[Array] | None = None  # if kept, the state before each token
     frame: int = 0
     symbols: int = 0  # emitted at this frame
-    trail: list[Array] | None = None  # if kept, the state before each token
 
 
 class Transducer:
@@ -33,10 +34,9 @@ class Transducer:
         if w.joint.out.weight.shape[0] != self.classes + len(durations) or min(durations, default=0) < 0:
             raise ValueError("its joint network does not fit its tokens and durations")
 
-    def start(self, keep_trail: bool = False) -> Hypothesis:
-        return Hypothesis(
-            np.zeros((2 * self.layers + 1, self.width), np.float32), self.blank, trail=[] if keep_trail else None
-        )
+    def start(self, keeps_trail: bool = False) -> Hypothesis:
+        state = np.zeros((2 * self.layers + 1, self.width), np.float32)
+        return Hypothesis(state, self.blank, [] if keeps_trail else None)
 
     def project(self, encoded: Tensor) -> Tensor:
         """The encoder's share of the joint network, which is the same at every step."""
@@ -52,12 +52,9 @@ class Transducer:
     def after(self, backend: Backend, states: Sequence[Array], tokens: Sequence[int]) -> Array:
         return np.stack(backend.run(self.predict, self.w.pred.embed.weight.rows(tokens), np.array(states)), 1)
 
-    def logits(self, frames: Tensor, prediction: Tensor) -> Tensor:
-        return linear(self.w.joint.out, ggml.relu(frames + prediction[:, None]))
-
-    def join(self, frames: Tensor, prediction: Tensor) -> Tensor:
-        """[clips, window, 2 or 4]: the likeliest token and its probability, then the same for the duration."""
-        logits = self.logits(frames, prediction)
+    def join(self, summed: Tensor) -> Tensor:
+        """From the sum of both shares: the likeliest token and its probability, then the same for the duration."""
+        logits = linear(self.w.joint.out, ggml.relu(summed))
         tokens = ggml.likeliest(logits[..., : self.classes])
         return ggml.concat(tokens, ggml.likeliest(logits[..., self.classes :])) if self.durations else tokens
 
@@ -68,15 +65,14 @@ class Transducer:
         found: list[list[Token]] = [[] for _ in clips]
         ends = [first + len(clip) for clip in clips]
         filled = [np.pad(clip, ((0, WINDOW), (0, 0))) for clip in clips]
-        while active := [i for i, h in enumerate(hypotheses) if h.frame < ends[i]]:
-            if behind := [hypotheses[i] for i in active if hypotheses[i].last is not None]:
-                states = self.after(backend, [h.state for h in behind], [h.last for h in behind if h.last is not None])
-                for h, state in zip(behind, states, strict=True):
+        while active := [(i, h) for i, h in enumerate(hypotheses) if h.frame < ends[i]]:
+            if behind := [(h, h.last) for _, h in active if h.last is not None]:
+                states = self.after(backend, [h.state for h, _ in behind], [token for _, token in behind])
+                for (h, _), state in zip(behind, states, strict=True):
                     h.state, h.last = state, None
-            windows = [filled[i][hypotheses[i].frame - first :][:WINDOW] for i in active]
-            choices = backend.run(self.join, windows, [hypotheses[i].state[-1] for i in active])
-            for i, window in zip(active, choices.tolist(), strict=True):
-                found[i] += self.advance(hypotheses[i], window[: ends[i] - hypotheses[i].frame])
+            choices = backend.run(self.join, [filled[i][h.frame - first :][:WINDOW] + h.state[-1] for i, h in active])
+            for (i, h), window in zip(active, choices.tolist(), strict=True):
+                found[i] += self.advance(h, window[: ends[i] - h.frame])
         return found
 
     def advance(self, h: Hypothesis, window: list[list[float]]) -> list[Token]:
@@ -96,53 +92,41 @@ class Transducer:
         return []
 
     def weigh(
-        self, backend: Backend, frames: Array, tokens: Sequence[Token], h: Hypothesis, questions: Sequence[Question]
+        self,
+        backend: Backend,
+        frames: Array,
+        tokens: Sequence[Token],
+        trail: Sequence[Array],
+        questions: Sequence[Question],
     ) -> Array:
         """The evidence for other tokens: their likelihood at their best frames, and then that of the token after."""
-        assert h.trail is not None
-        spans = [
-            range(max(0, tokens[q.first].start - 1), min(len(frames), tokens[q.end - 1].end + 1)) for q in questions
-        ]
-        states = [h.trail[q.first] for q in questions]
-        before = [np.zeros(len(span)) for span in spans]  # the best score so far, up to each frame
-        scores = np.zeros(len(questions))
-        for step in range(1 + max(len(q.tokens) for q in questions)):
-            rows, asked = [], []
-            for i, q in enumerate(questions):
-                if step < len(q.tokens):
-                    rows.append(frames[spans[i]] + states[i][-1])
-                    asked.append((i, q.tokens[step]))
-                elif step == len(q.tokens) and q.end < len(tokens):
-                    rows.append(frames[tokens[q.end].start][None] + states[i][-1])
-                    asked.append((i, tokens[q.end].id))
-            for (i, _), likelihood in zip(asked, self.likelihoods(backend, rows, [t for _, t in asked]), strict=True):
-                if step < len(questions[i].tokens):
-                    before[i] = np.maximum.accumulate(before[i] + likelihood)
-                else:
-                    scores[i] = likelihood[0]
-            if going := [(i, token) for i, token in asked if step < len(questions[i].tokens)]:
-                for (i, _), state in zip(
-                    going, self.after(backend, [states[i] for i, _ in going], [t for _, t in going]), strict=True
-                ):
-                    states[i] = state
-        return np.asarray(scores + [best[-1] for best in before])
-
-    def normalizer(self, hidden: Tensor) -> tuple[Tensor, ...]:
-        return (ggml.likeliest(linear(self.w.joint.out, hidden)[:, : self.classes]),)
+        steps: list[list[tuple[int, Array]]] = []  # for each question, its tokens with the frames that each may take
+        for first, end, asked in questions:
+            span = frames[max(0, tokens[first].start - 1) : tokens[end - 1].end + 1]
+            steps.append(
+                [*((token, span) for token in asked), *((t.id, frames[t.start][None]) for t in tokens[end : end + 1])]
+            )
+        states = {i: trail[question.first] for i, question in enumerate(questions)}
+        best = [np.zeros(1) for _ in questions]  # the best score so far, up to each frame
+        for n in range(max(map(len, steps))):
+            labels = [steps[i][n][0] for i in states]
+            rows = [steps[i][n][1] + state[-1] for i, state in states.items()]
+            for i, likelihood in zip(states, self.likelihoods(backend, rows, labels), strict=True):
+                best[i] = np.maximum.accumulate(best[i] + likelihood)
+            if going := [i for i in states if n + 1 < len(steps[i])]:
+                following = self.after(backend, [states[i] for i in going], [steps[i][n][0] for i in going])
+                states = dict(zip(going, following, strict=True))
+        return np.array([scores[-1] for scores in best])
 
     def likelihoods(self, backend: Backend, rows: Sequence[Array], tokens: Sequence[int]) -> list[Array]:
         """The log-probability of each token at its rows. The likeliest one's probability gives the softmax's scale."""
-        if not rows:
-            return []
-        counts, hidden = [len(part) for part in rows], np.maximum(np.concatenate(rows), 0)
-        (best,) = backend.run(self.normalizer, np.pad(hidden, ((0, -len(hidden) % 24), (0, 0))))
-        out = self.w.joint.out
-
-        def logit(labels: Array) -> Array:
-            return np.asarray(
-                np.einsum("rw,rw->r", hidden, out.weight.rows(labels)) + out.tensor("bias").numpy()[labels]
-            )
-
-        best = best[: len(hidden)]
-        values = logit(np.repeat(tokens, counts)) - logit(best[:, 0].astype(int)) + np.log(best[:, 1])
+        counts, summed, out = [len(part) for part in rows], np.concatenate(rows), self.w.joint.out
+        best = backend.run(self.join, np.pad(summed, ((0, -len(summed) % ROWS_WEIGHED_TOGETHER), (0, 0))))[
+            : len(summed)
+        ]
+        wanted, top = np.repeat(tokens, counts), best[:, 0].astype(int)
+        bias, difference = out.tensor("bias").numpy(), out.weight.rows(wanted) - out.weight.rows(top)
+        values = (
+            np.einsum("rw,rw->r", np.maximum(summed, 0), difference) + bias[wanted] - bias[top] + np.log(best[:, 1])
+        )
         return np.split(values, np.cumsum(counts)[:-1])

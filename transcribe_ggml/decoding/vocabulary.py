@@ -20,9 +20,9 @@ from . import Evidence, Question
 MOST_TERMS, LONGEST_TERM = 100_000, 200
 SHORTEST_FUZZY = 4  # letters; shorter terms resemble too many words, and are only spelled as given
 LEAST_LIKENESS = 55  # percent
-CANDIDATES_PER_WORD = 0.4
-SURE = 0.995  # a word this likely is left alone
-BONUS, BONUS_PER_LIKENESS = 2.0, 0.2  # in log-likelihood
+CANDIDATES_PER_WORD = 0.15  # that the model is asked about
+LIKENESS_PER_DOUBT = 3.0  # what an e-fold rise in the model's doubt is worth in choosing them
+BONUS, BONUS_PER_LIKENESS = 4.5, 0.1  # in log-likelihood
 EDGES = re.compile(r"(\W*)(.*?)(\W*)", re.DOTALL)
 
 
@@ -106,8 +106,21 @@ class Vocabulary:
             doubt = 1 - min(certainty[first:end])
             if row[best] >= LEAST_LIKENESS:
                 candidate = Candidate(float(row[best]), first, end, self.terms[self.fuzzy[best]])
-                ranked.append((candidate.likeness + PRIORITY * np.log(doubt + 1e-3), candidate))
+                ranked.append((candidate.likeness + LIKENESS_PER_DOUBT * np.log(doubt + 1e-3), candidate))
         return [candidate for _, candidate in sorted(ranked, reverse=True)[: 3 + int(CANDIDATES_PER_WORD * len(words))]]
+
+    def spellings(self, term: str, own: tuple[int, ...]) -> list[tuple[int, ...]]:
+        """Tokens for the term: afresh in the case of the model's own, and with as many of those kept as fit."""
+        pieces = [self.tokenizer.spelling(token).decode(errors="replace") for token in own]
+        cased = term.lower() if "".join(pieces).lstrip()[:1].islower() else term.title()
+        start, end, rest = 0, len(own), cased
+        while start < end and rest.lower().startswith(pieces[start].lower()):
+            start, rest = start + 1, rest[len(pieces[start]) :]
+        while start < end and pieces[end - 1] and rest.lower().endswith(pieces[end - 1].lower()):
+            end, rest = end - 1, rest[: -len(pieces[end - 1])]
+        middle = self.tokenizer.encode(rest)
+        forms = [self.tokenizer.encode(cased), self.tokenizer.encode(term if not term.islower() else term.title())]
+        return [*filter(None, [*forms, (*own[:start], *middle, *own[end:]) if middle or not rest else ()])]
 
     def margins(
         self, candidates: Sequence[Candidate], words: Sequence[Spelled], tokens: Sequence[Token], evidence: Evidence
@@ -118,16 +131,9 @@ class Vocabulary:
         for _, first, end, term in candidates:
             head, tail = words[first], words[end - 1]
             span = head.first, tail.end - (len(tail.tokens) - 1 - tail.tokens.index(tail.sounding[-1]))
-            forms = (
-                {term, term.lower(), term.title()}
-                if not head.text.islower() or not term.islower()
-                else {term, term.title()}
-            )
-            spellings = [self.tokenizer.encode(" " * head.spaced + form) for form in sorted(forms)]
             own = tuple(token.id for token in tokens[slice(*span)])
-            asked.append(
-                [questions.setdefault(Question(*span, ids), len(questions)) for ids in (own, *filter(None, spellings))]
-            )
+            spellings = [own, *self.spellings(" " * head.spaced + term, own)]
+            asked.append([questions.setdefault(Question(*span, ids), len(questions)) for ids in spellings])
         scores = evidence(list(questions)) if questions else np.empty(0)
         return [
             max(scores[others], default=-np.inf)
@@ -136,9 +142,6 @@ class Vocabulary:
             + BONUS_PER_LIKENESS * (candidate.likeness - LEAST_LIKENESS)
             for candidate, (own, *others) in zip(candidates, asked, strict=True)
         ]
-
-
-PRIORITY = 3.0
 
 
 def edges(text: str) -> tuple[str, ...]:

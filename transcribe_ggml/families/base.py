@@ -91,7 +91,7 @@ class Family(ABC):
 
     frame_seconds: float  # between two encoder frames
     longest_seconds: ClassVar[float] = 64  # that one pass transcribes well
-    chunk_seconds: ClassVar[float] = 30  # that a longer recording is cut to
+    chunk_seconds: ClassVar[float] = 20  # that a longer recording is cut to
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         self.backend = backend

@@ -38,6 +38,7 @@ class Granite5(Family):
     aliases: ClassVar = {
         "granite-5": Alias("ibm-granite/granite-speech-5.0-470m-turboctc", LANGUAGES, 0.47e9, "Apache-2.0"),
     }
+    chunk_seconds = 15
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)

@@ -102,11 +102,11 @@ class Parakeet(Family):
         encoded = [
             row[kept] for row, kept in zip(self.backend.run(self.network, *padded(features)), frames, strict=True)
         ]
-        hypotheses = [self.transducer.start(keep_trail=bool(options.vocabulary)) for _ in clips]
+        hypotheses = [self.transducer.start(keeps_trail=bool(options.vocabulary)) for _ in clips]
         found = self.transducer.decode(self.backend, hypotheses, encoded)
         return [
             Recognition(
-                tokens, partial(self.transducer.weigh, self.backend, clip, tokens, h) if options.vocabulary else None
+                tokens, partial(self.transducer.weigh, self.backend, clip, tokens, h.trail) if h.trail else None
             )
             for tokens, clip, h in zip(found, encoded, hypotheses, strict=True)
         ]

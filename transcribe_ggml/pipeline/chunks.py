@@ -6,16 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.levels import STEP, levels, smoothed, speaking_level, steady, windows
+from ..audio.levels import STEP, dead_air, levels, smoothed, speaking_level, windows
 from ..audio.recording import Gap
 from ..ggml import Array
 
 # In steps of 20 ms.
-DEAD_AIR = 100
+DEAD_AIR, DEAD_SILENCE = 250, 50
 MARGIN = 15  # of dead air that stays with the sound beside it
 PAUSE = 12  # longer than the closure of any consonant
 OVERLAP = 100  # on each side of a cut that has no pause
-PAUSE_DEPTH = 18  # dB below the speaking level
+ROUND_LENGTH = 16  # lengths that are multiples of this recur, and so do their plans
+
+# In dB.
+PAUSE_DEPTH = 18  # below the speaking level
+ODD_LENGTH = 20  # what a cut at a round length is worth
 
 
 class Chunk(NamedTuple):
@@ -65,7 +69,7 @@ class Cutter:
 
     def _next(self, level: Array) -> tuple[bool, int, int]:
         """Whether the next piece has sound, where it ends, and where the one after it starts."""
-        dead = steady(level, DEAD_AIR)
+        dead = dead_air(level, DEAD_AIR, DEAD_SILENCE)
         if dead[0]:
             end = level.size if dead.all() else int(dead.argmin())
             end -= MARGIN if end * STEP < self.held.size else 0
@@ -79,6 +83,7 @@ class Cutter:
         pauses = quiet < speaking_level(level) - PAUSE_DEPTH
         if pauses.any():  # a long pause, as between sentences, is quiet further out too
             around = smoothed(level[: self.usual], 3 * PAUSE)[first + PAUSE // 2 :][: quiet.size]
-            end = first + PAUSE // 2 + int(np.where(pauses, around + quiet, np.inf).argmin())
+            ends = first + PAUSE // 2 + np.arange(quiet.size)
+            end = int(ends[np.where(pauses, around + quiet + ODD_LENGTH * (ends % ROUND_LENGTH > 0), np.inf).argmin()])
             return True, end, end
         return True, self.usual, self.usual - 2 * OVERLAP

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.levels import SILENT, STEP, conditioned, levels, steady
+from ..audio.levels import SILENT, STEP, TARGET_LEVEL, conditioned, is_steady, levels
 from ..families.base import Family, Options, Recognition
 from ..ggml import Array
 from ..nn.silero import WINDOW, SpeechDetector
@@ -22,7 +22,10 @@ from .words import timed
 
 TOO_SHORT = SAMPLE_RATE // 10  # for a word, and for an encoder's first frame
 BATCH_SAMPLES, MOST_PADDING = 30 * SAMPLE_RATE, 0.1
-DIGITAL_SILENCE = 10  # steps of it at either end are trimmed, as they upset the models' normalisation
+MOST_ZEROS = 0.12  # a larger share of them at its ends upsets a model's normalisation, and is trimmed
+# dBFS. Parakeet can give nothing at all for clear speech that has very quiet moments. At the second level those sink
+# under its features' floor, and it hears again.
+ATTEMPT_LEVELS = (None, -52.0, TARGET_LEVEL)
 
 # In seconds.
 ISLAND_GAP = 1.0  # between words that are judged apart
@@ -54,16 +57,17 @@ def batches(sizes: Sequence[int]) -> Iterator[list[int]]:
         yield batch
 
 
-def prepared(chunk: Chunk, always_level: bool = False) -> tuple[Chunk, Array]:
+def prepared(chunk: Chunk, target: float | None) -> tuple[Chunk, Array]:
     """The chunk as the model should get it, which is empty if nothing in it moves, and its levels."""
     level = levels(chunk.samples)
     sounding = np.flatnonzero(level > SILENT + 1)
-    if not sounding.size or steady(level, level.size).all():
+    if not sounding.size or is_steady(level):
         return Chunk(chunk.start, chunk.samples[:0]), level[:0]
-    first = sounding[0] if sounding[0] >= DIGITAL_SILENCE else 0
-    end = sounding[-1] + 1 if level.size - sounding[-1] > DIGITAL_SILENCE else level.size
+    first, end = sounding[0], sounding[-1] + 1
+    if end - first >= (1 - MOST_ZEROS) * level.size:
+        first, end = 0, level.size
     samples, level = chunk.samples[first * STEP : end * STEP], level[first:end]
-    return Chunk(chunk.start + int(first) * STEP, conditioned(samples, level, always_level)), level
+    return Chunk(chunk.start + int(first) * STEP, conditioned(samples, level, target)), level
 
 
 def between(chunk: Chunk, start: float, end: float) -> Chunk:
@@ -80,9 +84,11 @@ class Ear:
     def __init__(self, family: Family, detector: SpeechDetector, options: Options) -> None:
         self.family, self.detector, self.options = family, detector, options
 
-    def hear(self, chunks: Sequence[Chunk], again: int = 2) -> Iterator[tuple[int, Heard]]:
-        """Each chunk's index and words, a batch at a time. What the model missed is tried alone, `again` times."""
-        ready = [prepared(chunk, always_level=again < 2) for chunk in chunks]
+    def hear(
+        self, chunks: Sequence[Chunk], targets: Sequence[float | None] = ATTEMPT_LEVELS
+    ) -> Iterator[tuple[int, Heard]]:
+        """Each chunk's index and words, a batch at a time. What the model missed is tried alone at the next level."""
+        ready = [prepared(chunk, targets[0]) for chunk in chunks]
         yield from ((i, Heard()) for i, (chunk, _) in enumerate(ready) if chunk.samples.size < TOO_SHORT)
         for batch in batches([chunk.samples.size for chunk, _ in ready]):
             results = self.family.recognize([ready[index][0].samples for index in batch], self.options)
@@ -94,8 +100,8 @@ class Ear:
                     if self.is_real(island, chunk)
                     for w in island
                 ]
-                missed = list(self.missed(words, chunk)) if again else []
-                for _, heard in self.hear(missed, again - 1):
+                missed = list(self.missed(words, chunk)) if targets[1:] else []
+                for _, heard in self.hear(missed, targets[1:]):
                     words += heard.words
                 yield index, Heard(sorted(words, key=lambda word: word.start), replace(result, evidence=None))
 
@@ -109,9 +115,9 @@ class Ear:
 
     def speech(self, chunk: Chunk) -> Array:
         level = levels(chunk.samples)
-        if chunk.samples.size < WINDOW or steady(level, level.size).all():
+        if chunk.samples.size < WINDOW or is_steady(level):
             return np.zeros(1)
-        return self.detector(conditioned(chunk.samples, level, always=True))
+        return self.detector(conditioned(chunk.samples, level, TARGET_LEVEL))
 
     def is_real(self, island: Sequence[Word], chunk: Chunk) -> bool:
         if not any(has_letters(word.text) for word in island):  # a model may give a full stop for silence
