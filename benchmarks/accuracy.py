@@ -116,8 +116,7 @@ def vocabulary(model, args):
     texts, spent = {name: [] for name in lists}, dict.fromkeys(lists, 0)
     for clip in clips:
         samples = corpus.samples(args.corpus, clip)
-        (
-            for name, terms in lists.items():
+        for name, terms in lists.items():
             model._family.backend._plans.clear()  # every list pays for its plan, as a new clip would
             result, elapsed = timed(model.transcribe, samples, vocabulary=terms(clip))
             texts[name].append(result.text)

@@ -77,6 +77,12 @@ def granite():
     return tg.load()
 
 
+@pytest.fixture(scope="session", params=["granite-5", "parakeet-v3"])
+def real(request, granite):
+    """A CTC model and a transducer, on their publishers' weights."""
+    return granite if request.param == "granite-5" else tg.load(request.param)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -11,7 +11,7 @@ import tokenizers
 import torch
 import transformers
 import yaml
-from speech import babble
+from speech import SENTENCES, babble, speak
 
 # The references use only torchaudio's Python parts. Its native ones fail to load beside a CPU-only torch.
 sys.modules["torchaudio._extension"] = SimpleNamespace(
@@ -209,7 +209,7 @@ def sentencepiece_model(size, symbols=()):
         model_writer=model,
         vocab_size=size,
         model_type="bpe",
-        control_symbols=symbols,
+        control_symbols=list(symbols),
         minloglevel=2,
     )
     return model.getvalue()
@@ -254,9 +254,10 @@ class SenseVoice:
     @torch.no_grad()
     def teach_tags(self):
         """Fits the head to answer the four prefix frames with English, happy, speech and ITN, and no other frame."""
-        encoded = torch.cat([torch.tensor(self.run(babble(3, seed))[0]["enc.out"]) for seed in range(12)])
-        wanted = torch.eye(encoded.shape[1], 4).repeat(len(encoded), 1) * 30 - 10
-        frames = encoded.flatten(0, 1).double()
+        clips = [*(babble(3, seed) for seed in range(8)), *map(speak, SENTENCES)]
+        encoded = [torch.tensor(self.run(clip)[0]["enc.out"][0]) for clip in clips]
+        wanted = torch.cat([torch.eye(len(clip), 4) for clip in encoded]) * 30 - 10
+        frames = torch.cat(encoded).double()
         fitted = torch.linalg.solve(frames.T @ frames + torch.eye(frames.shape[1]), frames.T @ wanted.double())
         self.model.ctc.ctc_lo.weight[[4, 5, 7, 8]] = fitted.T.float()  # the tags follow three built-in pieces
 
@@ -279,3 +280,9 @@ class SenseVoice:
 
 
 FAMILIES = [Granite5, ParakeetTdt, ParakeetRnnt, ParakeetCtc, Nemotron, SenseVoice]
+
+
+def silero():
+    from silero_vad import load_silero_vad
+
+    return load_silero_vad()

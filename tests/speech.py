@@ -56,3 +56,23 @@ def babble(seconds, seed=0):
 
 def words(text):
     return re.findall(r"[\w']+", text.lower())
+
+
+def at_level(samples, dbfs):
+    return (samples * 10 ** (dbfs / 20) / np.sqrt(np.mean(samples**2))).astype(np.float32)
+
+
+def hiss(seconds, dbfs=-35):
+    return at_level(np.random.default_rng(0).standard_normal(round(seconds * RATE)), dbfs)
+
+
+def music(seconds):
+    """A plucked melody over a held bass."""
+    rng, time = np.random.default_rng(0), np.arange(RATE // 2) / RATE
+    notes = 262 * 2 ** (rng.choice([0, 2, 4, 7, 9, 12], 2 * seconds) / 12)
+    bars = [
+        sum(np.sin(2 * np.pi * n * h * time) / h for h in (1, 2, 3)) * np.exp(-5 * time)
+        + 0.3 * np.sin(2 * np.pi * 130 * time)
+        for n in notes
+    ]
+    return at_level(np.concatenate(bars), -24)

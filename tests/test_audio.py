@@ -1,4 +1,6 @@
 import io
+import os
+import threading
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from conftest import relative_error
 from speech import RATE, ffmpeg, save
 
 import transcribe_ggml as tg
-from transcribe_ggml.audio.decode import decode
+from transcribe_ggml.audio.recording import Recording
 
 
 def tone(rate=RATE, seconds=5):
@@ -15,7 +17,7 @@ def tone(rate=RATE, seconds=5):
 
 
 def decoded(source, sample_rate=RATE):
-    return np.concatenate(list(decode(source, sample_rate)))
+    return np.concatenate([np.zeros(b) if isinstance(b, int) else b for b in Recording(source, sample_rate)])
 
 
 @pytest.mark.parametrize(
@@ -92,3 +94,61 @@ def test_a_playlist_opens_no_other_file(name, playlist, tmp_path):
     assert ffmpeg("-i", tmp_path / name, "-f", "f32le", "-")
     with pytest.raises(tg.AudioError):
         decoded(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["index-at-the-end.m4a", "talk.wav", "talk.ogg"])
+def test_a_fifo_gives_what_the_file_does(name, tmp_path):
+    path, fifo = save(tone(seconds=60), tmp_path / name), tmp_path / "fifo"
+    os.mkfifo(fifo)
+    threading.Thread(target=fifo.write_bytes, args=(path.read_bytes(),)).start()
+    recording = Recording(fifo)
+    assert relative_error(np.concatenate(list(recording))[: 60 * RATE], decoded(path)[: 60 * RATE]) < 1e-6
+    assert not recording.damage
+
+
+@pytest.mark.parametrize("size", [bytes(4), b"\xff" * 4])
+def test_a_wav_saved_from_a_pipe_has_no_sizes(size, tmp_path):
+    data = save(tone(), tmp_path / "tone.wav").read_bytes()
+    place = data.index(b"data") + 4
+    recording = Recording(data[:4] + size + data[8:place] + size + data[place + 4 :])
+    assert relative_error(np.concatenate(list(recording)), tone()) < 0.001
+    assert not recording.damage
+
+
+def test_two_voices_on_two_channels_both_survive():
+    other = np.sin(np.arange(5 * RATE) * 0.41) * 0.01
+    mixed = decoded(np.stack([tone(), other]))
+    assert abs(mixed @ other / (other @ other)) > 0.45
+    assert abs(mixed @ tone() / (tone() @ tone())) > 0.45
+
+
+def test_joined_files_may_change_their_rate(tmp_path):
+    parts = [
+        save(tone(), tmp_path / f"{rate}.mp3", f"-ar {rate} -write_xing 0 -id3v2_version 0")
+        for rate in (44_100, 22_050)
+    ]
+    assert len(decoded(b"".join(part.read_bytes() for part in parts))) / RATE == pytest.approx(10, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.flac", ""), ("a.m4a", "-movflags faststart"), ("a.wav", ""), ("a.mkv", "")]
+)
+def test_a_cut_off_file_gives_what_is_there_and_says_where_it_ends(name, options, tmp_path):
+    data = save(np.random.default_rng(0).normal(0, 0.1, 20 * RATE), tmp_path / name, options).read_bytes()
+    whole, recording = Recording(data), Recording(data[: len(data) // 2])
+    assert sum(map(len, recording)) / RATE == pytest.approx(10, abs=1.2)
+    assert recording.damage[-1][0] == pytest.approx(10, abs=1.2)
+    assert list(whole)
+    assert not whole.damage
+
+
+@pytest.mark.parametrize(("name", "options"), [("a.flac", ""), ("a.m4a", "-movflags faststart"), ("a.mp3", "")])
+def test_damage_in_the_middle_costs_only_its_own_sound(name, options, tmp_path):
+    data = bytearray(save(np.random.default_rng(0).normal(0, 0.1, 20 * RATE), tmp_path / name, options).read_bytes())
+    start, size = len(data) // 2, len(data) // 40
+    data[start : start + size] = np.random.default_rng(1).bytes(size)
+    recording = Recording(bytes(data))
+    assert sum(block if isinstance(block, int) else len(block) for block in recording) / RATE == pytest.approx(
+        20, abs=0.8
+    )
+    assert recording.damage[0][0] == pytest.approx(10, abs=1)

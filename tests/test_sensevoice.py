@@ -1,7 +1,7 @@
 import pytest
 from conftest import relative_error, run
 from references import SenseVoice
-from speech import babble
+from speech import SENTENCES, babble, speak
 
 import transcribe_ggml as tg
 
@@ -21,7 +21,7 @@ def test_a_shifted_memory_window(tmp_path):
 
 
 def test_tags_are_fields_and_never_text(built):
-    result = tg.load(built(SenseVoice).path).transcribe(babble(3))
+    result = tg.load(built(SenseVoice).path).transcribe(speak(SENTENCES[0]))
     assert (result.language, result.emotion, result.event) == ("en", "happy", "speech")
     assert result.text
     assert "<" not in result.text

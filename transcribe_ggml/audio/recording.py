@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain, pairwise
@@ -24,6 +25,8 @@ Source = str | os.PathLike[str] | bytes | BinaryIO | Array
 Gap = int  # this many samples have no sound
 JITTER = 0.05  # seconds by which a container's times may wander
 MOST_FAILURES = 1000  # in a row, after which nothing more is coming
+UNKNOWN_RIFF_SIZES = 0x7FFF_0000  # and up, which programs write to a pipe
+WITHOUT_GAPS = {"flac"}  # so that a gap is lost data
 GUESSED_DURATIONS = {"mp3", "aac", "ac3", "eac3", "dts", "amr"}  # FFmpeg works these out from a bit rate
 
 
@@ -38,6 +41,7 @@ class Recording:
         self.expected: float | None = None  # seconds, known once the first block is out
         self.damage: list[tuple[float, float]] = []
         self._time = 0.0  # at the end of what is decoded
+        self._riff_size = 0
 
     def __iter__(self) -> Iterator[Array | Gap]:
         if isinstance(self.source, np.ndarray):
@@ -72,10 +76,12 @@ class Recording:
         head = file.read(12)
         if not head:
             raise AudioError(f"{self.name} is empty; record or copy it again")
+        if head.startswith(b"RIFF") and (size := int.from_bytes(head[4:8], "little")) < UNKNOWN_RIFF_SIZES:
+            self._riff_size = size  # FFmpeg does not mind when a WAV is shorter than its header says
         if start == 0:
             file.seek(0)
         else:
-            file = Rejoined(head, file)
+            file = stack.enter_context(Rejoined(head, file))
             if head[4:8] == b"ftyp":  # MP4 may keep its index at the end, which cannot be reached in a pipe
                 file = file.spooled(stack)
         # With no protocol allowed, a playlist cannot make FFmpeg open anything but the file that we hand it.
@@ -100,17 +106,18 @@ class Recording:
                 else:
                     yield from resampler.flush()
                     yield round(ahead * SAMPLE_RATE)
+                    if self._time and container.format.name in WITHOUT_GAPS:
+                        self._note_damage()
                     self._extend_damage(self._time + ahead)
                     self._time += ahead
             self._time += frame.samples / frame.sample_rate
             yield from resampler.feed(frame)
         yield from resampler.flush()
 
-        if stream.duration and stream.time_base and container.format.name not in GUESSED_DURATIONS:
-            declared = float((stream.duration + (stream.start_time or 0)) * stream.time_base) - origin
-            if self._time + 1 < declared and (container.size or 0) > 0:
-                self._note_damage()
-                self._extend_damage(declared)
+        declared = declared_end(container, stream) - origin
+        if (container.size or 0) > 0 and (self._time + 1 < declared or (container.size or 0) + 8 < self._riff_size):
+            self._note_damage()
+            self._extend_damage(max(declared, self._time))
 
     def _frames(self, container: av.container.InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
         """Steps over damaged packets, so that they cost only their own sound."""
@@ -147,15 +154,35 @@ class Recording:
         return adjoins
 
 
+def declared_end(container: av.container.InputContainer, stream: av.AudioStream) -> float:
+    """Where the file says that its sound ends, or 0."""
+    if container.format.name in GUESSED_DURATIONS:
+        return 0
+    if stream.duration and stream.time_base:
+        return float((stream.duration + (stream.start_time or 0)) * stream.time_base)
+    if tag := re.fullmatch(r"(\d+):(\d+):(\d+)[.\d]*", stream.metadata.get("DURATION", "")):  # Matroska's
+        return 3600 * int(tag[1]) + 60 * int(tag[2]) + int(tag[3])
+    return 0
+
+
 class Rejoined(io.RawIOBase):
     """A stream that cannot seek, with the bytes that were already taken from it put back."""
 
     def __init__(self, head: bytes, rest: BinaryIO) -> None:
         self.head, self.rest = head, rest
+        self.failure: BaseException | None = None
 
     def read(self, size: int = -1) -> bytes:
         head, self.head = self.head[:size], self.head[size:]
-        return head or self.rest.read(size)
+        try:
+            return b"" if self.failure else head or self.rest.read(size)
+        except BaseException as error:  # FFmpeg would swallow Ctrl-C and read on, so it gets an end of file for now
+            self.failure = error
+            return b""
+
+    def __exit__(self, *error: object) -> None:
+        if self.failure:
+            raise self.failure
 
     def readable(self) -> bool:
         return True

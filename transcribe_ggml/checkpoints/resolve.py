@@ -20,7 +20,11 @@ ModelName = str | os.PathLike[str]
 
 
 def aliases() -> dict[str, Alias]:
-    return {name: alias for family in families() for name, alias in family.aliases.items()}
+    return {
+        name: alias
+        for family in sorted(families(), key=lambda family: family.architecture)
+        for name, alias in family.aliases.items()
+    }
 
 
 def locate(model: ModelName) -> Path | str:

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,17 @@ LEAST_LIKENESS = 55  # percent
 CANDIDATES_PER_WORD = 0.15  # that the model is asked about
 LIKENESS_PER_DOUBT = 3.0  # what an e-fold rise in the model's doubt is worth in choosing them
 BONUS, BONUS_PER_LIKENESS = 4.5, 0.1  # in log-likelihood
+HOMOPHONE_BONUS = 6.0
+SAME_SOUNDS = {"ph": "f", "c(?=[eiy])|z": "s", "ck|c(?!h)|q": "k", "y|ie$": "i", r"([b-df-hj-np-tv-z])\1": r"\1"}
 EDGES = re.compile(r"(\W*)(.*?)(\W*)", re.DOTALL)
+
+
+@lru_cache(1 << 17)
+def sound_of(key: str) -> str:
+    """Without the differences that the spellings of one name usually have."""
+    for spelling, sound in SAME_SOUNDS.items():
+        key = re.sub(spelling, sound, key)
+    return key
 
 
 class Candidate(NamedTuple):
@@ -31,6 +42,11 @@ class Candidate(NamedTuple):
     first: int  # indices of words
     end: int
     term: str
+
+    @property
+    def bonus(self) -> float:
+        homophone = self.likeness == 100 and self.end - self.first == 1
+        return BONUS + BONUS_PER_LIKENESS * (self.likeness - LEAST_LIKENESS) + HOMOPHONE_BONUS * homophone
 
 
 class Vocabulary:
@@ -44,7 +60,7 @@ class Vocabulary:
                 f"a vocabulary holds up to {MOST_TERMS} terms of {LONGEST_TERM} characters; shorten it"
             )
         self.tokenizer = tokenizer
-        self.fuzzy = [key for key in self.terms if len(key) >= SHORTEST_FUZZY]
+        self.fuzzy = [(sound_of(key), term) for key, term in self.terms.items() if len(key) >= SHORTEST_FUZZY]
         self.most_words = 2 + max((len(term.split()) for term in self.terms.values()), default=0)
 
     def __bool__(self) -> bool:
@@ -100,12 +116,14 @@ class Vocabulary:
         certainty = [min(token.probability for token in word.sounding) for word in words]
         if not (runs and self.fuzzy):
             return []
-        likeness = process.cdist([key for key, _, _ in runs], self.fuzzy, scorer=fuzz.ratio, dtype=np.uint8)
+        likeness = process.cdist(
+            [sound_of(key) for key, _, _ in runs], [sound for sound, _ in self.fuzzy], scorer=fuzz.ratio, dtype=np.uint8
+        )
         ranked = []
         for (_, first, end), row, best in zip(runs, likeness, likeness.argmax(1), strict=True):
             doubt = 1 - min(certainty[first:end])
             if row[best] >= LEAST_LIKENESS:
-                candidate = Candidate(float(row[best]), first, end, self.terms[self.fuzzy[best]])
+                candidate = Candidate(float(row[best]), first, end, self.fuzzy[best][1])
                 ranked.append((candidate.likeness + LIKENESS_PER_DOUBT * np.log(doubt + 1e-3), candidate))
         return [candidate for _, candidate in sorted(ranked, reverse=True)[: 3 + int(CANDIDATES_PER_WORD * len(words))]]
 
@@ -136,10 +154,7 @@ class Vocabulary:
             asked.append([questions.setdefault(Question(*span, ids), len(questions)) for ids in spellings])
         scores = evidence(list(questions)) if questions else np.empty(0)
         return [
-            max(scores[others], default=-np.inf)
-            - scores[own]
-            + BONUS
-            + BONUS_PER_LIKENESS * (candidate.likeness - LEAST_LIKENESS)
+            max(scores[others], default=-np.inf) - scores[own] + candidate.bonus
             for candidate, (own, *others) in zip(candidates, asked, strict=True)
         ]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..text.spelling import bare
 from ..transcript import Word
 
-SAME_TIME = 0.2  # seconds by which two passes may place one word apart
+SAME_TIME = 0.5  # seconds by which two passes may place one word apart
 
 
 def splice(earlier: Sequence[Word], later: Sequence[Word], time: float, reach: float) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.levels import STEP
+from ..audio.levels import STEP, windows
 from ..ggml import Array
 from ..text.spelling import Spelled
 from ..transcript import Segment, Word, joined
@@ -14,24 +14,35 @@ from ..transcript import Segment, Word, joined
 SENTENCE_END = re.compile(r"[.?!…。？！]\W*$")  # noqa: RUF001
 ABBREVIATION = re.compile(r"(Mr|Mrs|Ms|Dr|St|Prof|Sr|Jr|vs|[A-Z])\.|(\w\.){2,}")
 SEGMENT_PAUSE, LONGEST_SEGMENT = 0.8, 30.0  # seconds
-LONGEST_TAIL = 0.4  # seconds that a word may sound after its last token
+STEP_SECONDS = STEP / SAMPLE_RATE
+LONGEST_TAIL = 0.6  # seconds that a word may sound after its last token
 TAIL_DEPTH = 25  # dB below its peak at which it is over
+FADED_STEPS = 8  # for which it must stay there, since a consonant's closure is as quiet
+
+
+def extent(level: Array, start: float, last: float, following: float) -> tuple[float, float]:
+    """Where a word sounds, given the times of its first and last tokens and of the next word.
+
+    Models mark a token at one frame, perhaps in the silence before it, and say nothing of where its sound ends.
+    """
+    first, middle, limit = (round(time / STEP_SECONDS) for time in (start, last, min(following, last + LONGEST_TAIL)))
+    if not (own := level[first:limit]).size:
+        return start, min(following, last + LONGEST_TAIL)
+    quiet = level[first : limit + FADED_STEPS] < own.max() - TAIL_DEPTH
+    onset = int(quiet.argmin())
+    faded = windows(np.append(quiet, [True] * FADED_STEPS), FADED_STEPS).all(1)[: own.size]
+    faded[: max(onset, middle - first) + 1] = False
+    end = start + STEP_SECONDS * int(faded.argmax()) if faded.any() else min(following, last + LONGEST_TAIL)
+    return start + STEP_SECONDS * onset, end
 
 
 def timed(spelled: Sequence[Spelled], offset: float, frame_seconds: float, level: Array, duration: float) -> list[Word]:
-    """Models mark where a token starts, not where its sound ends: a word ends when it fades, or the next begins."""
-    words, step = [], STEP / SAMPLE_RATE
-    starts = [min(word.sounding[0].start * frame_seconds, duration - step) for word in spelled]
-    for word, start, following in zip(spelled, starts, [*starts[1:], duration], strict=False):
-        last = max(start, word.sounding[-1].start * frame_seconds) + frame_seconds
-        end = last + LONGEST_TAIL
-        if (peak := level[int(start / step) : int(last / step) + 1]).size:
-            faded = np.flatnonzero(level[int(last / step) : int(end / step)] < peak.max() - TAIL_DEPTH)
-            end = last + step * int(faded[0]) if faded.size else end
-        confidence = round(min(token.probability for token in word.sounding), 4)
-        words.append(
-            Word(word.text, round(offset + start, 3), round(offset + min(end, following), 3), confidence, word.spaced)
-        )
+    words = []
+    starts = [min(word.sounding[0].start * frame_seconds, duration - STEP_SECONDS) for word in spelled]
+    for word, first, following in zip(spelled, starts, [*starts[1:], duration], strict=False):
+        times = extent(level, first, word.sounding[-1].start * frame_seconds, following)
+        start, end = (round(offset + time, 3) for time in times)
+        words.append(Word(word.text, start, end, round(min(t.probability for t in word.sounding), 4), word.spaced))
     return words
 
 
