@@ -1,6 +1,10 @@
-"""A corpus is a folder with `manifest.jsonl`: a line a clip, with `audio` (its path), `text` and `language`."""
+"""A corpus is a folder with `manifest.jsonl`, a line a clip.
+
+Each has `audio` (its path), `text`, `language` and `duration`, and may have `chapter`, `rare_words` and `vocabulary`.
+"""
 
 import json
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +22,9 @@ def samples(corpus, clip):
     return np.concatenate(list(Recording(Path(corpus) / clip["audio"])))
 
 
-def speech(corpus, seconds, seed=0):
-    """Clips in a seeded order, joined and cut to an exact length."""
-    available, rng = clips(corpus), np.random.default_rng(seed)
-    parts, wanted = [], round(seconds * SAMPLE_RATE)
-    while sum(map(len, parts)) < wanted:
-        parts.append(samples(corpus, available[rng.integers(len(available))]))
-    return np.concatenate(parts)[:wanted]
+def reading(corpus, seconds, seed=0):
+    """One speaker's clips in order, from a seeded chapter, cut to an exact length."""
+    chapters = [list(run) for name, run in groupby(clips(corpus), lambda clip: clip.get("chapter")) if name]
+    long_enough = [chapter for chapter in chapters if sum(clip["duration"] for clip in chapter) > seconds]
+    chapter = long_enough[np.random.default_rng(seed).integers(len(long_enough))]
+    return np.concatenate([samples(corpus, clip) for clip in chapter])[: round(seconds * SAMPLE_RATE)]

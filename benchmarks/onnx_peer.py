@@ -26,10 +26,11 @@ class Network(torch.nn.Module):
 
 
 def export(name, seconds, path):
-    model = transformers.AutoModelForCTC.from_pretrained(
-        aliases()[name].repository, dtype=torch.float32, attn_implementation="eager"
-    )
-    features = tg.load(name)._family.features(np.zeros(round(seconds * 16_000), np.float32))
+    repository = aliases()[name].repository
+    kind = getattr(transformers, transformers.AutoConfig.from_pretrained(repository).architectures[0])
+    model = kind.from_pretrained(repository, dtype=torch.float32, attn_implementation="eager")
+    model = model.encoder if hasattr(model, "joint") else model  # a transducer's decoder is not charged
+    features = tg.load(name)._family.features(np.random.default_rng(0).random(round(seconds * 16_000), np.float32))
     with tempfile.TemporaryDirectory() as scratch:
         exported = Path(scratch, "f32.onnx")
         example = (torch.from_numpy(features)[None].float(),)

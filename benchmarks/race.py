@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 SETTLE_SECONDS = 0.3  # lets the last engine's threads stop spinning
+STREAM_BLOCK = 1600
 
 
 def ours(job, kernels="tuned", instruction_set=""):
@@ -24,12 +25,45 @@ def ours(job, kernels="tuned", instruction_set=""):
     return lambda samples: model.transcribe(samples).text
 
 
-def transcribe_cpp(job):
+def transcribe_cpp_session(job):
     import transcribe_cpp
 
     transcribe_cpp.set_log_callback(None)
-    session = transcribe_cpp.Model(job["gguf"]).session(n_threads=job["threads"])
+    return transcribe_cpp.Model(job["gguf"]).session(n_threads=job["threads"])
+
+
+def transcribe_cpp(job):
+    session = transcribe_cpp_session(job)
     return lambda samples: session.run(samples).text
+
+
+def streamed(feed, samples):
+    return [feed(samples[start : start + STREAM_BLOCK]) for start in range(0, len(samples), STREAM_BLOCK)]
+
+
+def ours_streaming(job):
+    import transcribe_ggml as tg
+
+    model = tg.load(job["gguf"], threads=job["threads"])
+
+    def transcribe(samples):
+        with model.stream() as stream:
+            streamed(stream.feed, samples)
+            return stream.finish().text
+
+    return transcribe
+
+
+def transcribe_cpp_streaming(job):
+    session = transcribe_cpp_session(job)
+
+    def transcribe(samples):
+        with session.stream() as stream:
+            streamed(stream.feed, samples)
+            stream.finalize()
+            return stream.text().committed
+
+    return transcribe
 
 
 def onnx_runtime(job):
@@ -50,6 +84,8 @@ ENGINES = {
     "ours-stock": (ours, "stock"),
     "ours-avx2": (ours, "tuned", "avx2"),
     "ours-stock-avx2": (ours, "stock", "avx2"),
+    "ours-stream": (ours_streaming,),
+    "transcribe.cpp-stream": (transcribe_cpp_streaming,),
 }
 
 
@@ -104,7 +140,7 @@ def main():
     parser.add_argument("corpus")
     parser.add_argument("--model", default="granite-5")
     parser.add_argument("--seconds", type=float, nargs="+", default=[3, 11, 28])
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES)[:3])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seed", type=int, default=0)
@@ -116,7 +152,7 @@ def main():
         job = {"gguf": str(open_gguf(args.model, "q8_0").path), "threads": args.threads}
         if "onnx-int8" in args.engines:
             job["onnx"] = exported(args.model, seconds)
-        runs = race(args.engines, job, corpus.speech(args.corpus, seconds, args.seed), args.rounds)
+        runs = race(args.engines, job, corpus.reading(args.corpus, seconds, args.seed), args.rounds)
         times = {engine: [1000 * run[0] for run in results] for engine, results in runs.items()}
         medians = {engine: statistics.median(values) for engine, values in times.items()}
         for engine, median in medians.items():

@@ -149,7 +149,7 @@ def test_a_stream_settles_its_words_and_never_takes_them_back(real, block):
     assert words(result.text) == words(" ".join(SENTENCES[:4]))
     assert result.text.startswith(settled)
     assert len(words(settled)) >= len(words(" ".join(SENTENCES[:2])))
-    assert block > 1 or words(next(update.draft for update in updates[:15] if update.draft))[0] == "the"
+    assert block > 1 or "meeting" in words(updates[14].draft)
     np.testing.assert_allclose(times(result)[:, 0], times(real.transcribe(samples))[:, 0], atol=0.3)
 
 

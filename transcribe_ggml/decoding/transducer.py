@@ -13,6 +13,7 @@ from . import Question, Token
 # A prediction holds until the next token, so one pass of the joint network tries it on this many frames.
 WINDOW = 6
 ROWS_WEIGHED_TOGETHER = 24
+EVIDENCE_WEIGHT = 1.35  # it leaves out the blanks, and so tells words apart less sharply than CTC's
 
 
 @dataclass
@@ -116,7 +117,7 @@ class Transducer:
             if going := [i for i in states if n + 1 < len(steps[i])]:
                 following = self.after(backend, [states[i] for i in going], [steps[i][n][0] for i in going])
                 states = dict(zip(going, following, strict=True))
-        return np.array([scores[-1] for scores in best])
+        return EVIDENCE_WEIGHT * np.array([scores[-1] for scores in best])
 
     def likelihoods(self, backend: Backend, rows: Sequence[Array], tokens: Sequence[int]) -> list[Array]:
         """The log-probability of each token at its rows. The likeliest one's probability gives the softmax's scale."""

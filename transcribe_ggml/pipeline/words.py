@@ -30,7 +30,7 @@ def extent(level: Array, start: float, last: float, following: float) -> tuple[f
         return start, min(following, last + LONGEST_TAIL)
     quiet = level[first : limit + FADED_STEPS] < own.max() - TAIL_DEPTH
     onset = int(quiet.argmin())
-    faded = windows(np.append(quiet, [True] * FADED_STEPS), FADED_STEPS).all(1)[: own.size]
+    faded = windows(np.append(quiet, [True] * FADED_STEPS), FADED_STEPS).min(1)[: own.size]
     faded[: max(onset, middle - first) + 1] = False
     end = start + STEP_SECONDS * int(faded.argmax()) if faded.any() else min(following, last + LONGEST_TAIL)
     return start + STEP_SECONDS * onset, end
