@@ -25,6 +25,15 @@ def ours(job, kernels="tuned", instruction_set=""):
     return lambda samples: model.transcribe(samples).text
 
 
+def ours_one_pass(job):
+    """For random weights, which miss speech and would be asked again."""
+    import transcribe_ggml as tg
+    from transcribe_ggml.families.base import Options
+
+    family = tg.load(job["gguf"], threads=job["threads"])._family
+    return lambda samples: f"{len(family.recognize([samples], Options())[0].tokens)} tokens"
+
+
 def transcribe_cpp_session(job):
     import transcribe_cpp
 
@@ -84,6 +93,7 @@ ENGINES = {
     "ours-stock": (ours, "stock"),
     "ours-avx2": (ours, "tuned", "avx2"),
     "ours-stock-avx2": (ours, "stock", "avx2"),
+    "ours-one-pass": (ours_one_pass,),
     "ours-stream": (ours_streaming,),
     "transcribe.cpp-stream": (transcribe_cpp_streaming,),
 }

@@ -131,14 +131,14 @@ class Parakeet:
         )
         self.extractor = getattr(transformers, self.extractor_kind)(self.model.config.encoder_config.num_mel_bins)
         if hasattr(self.model, "joint"):
-            self.enliven()
+            self.enliven(blank_share=0.93 if full_size else 0.75)
         self.model.save_pretrained(path)
         processor = {"feature_extractor": self.extractor.to_dict(), "supported_num_lookahead_tokens": [13, 6, 1, 0]}
         (path / "processor_config.json").write_text(json.dumps(processor, default=lambda _: None))
         save_tokenizer(path, pieces)
 
     @torch.no_grad()
-    def enliven(self):
+    def enliven(self, blank_share):
         """A random transducer says one token for ever. This makes it follow the audio, and mostly say blank."""
         model, head, projector = self.model, self.model.joint.head, self.model.encoder_projector
         model.generation_config.decoder_start_token_id = self.blank
@@ -157,7 +157,7 @@ class Parakeet:
         logits = model.joint(model.decoder(said)[0], (frames - mean) / spread)
         head.bias -= logits.mean(0)
         logits -= logits.mean(0)
-        head.bias[self.blank] += (logits[:, : self.blank].amax(1) - logits[:, self.blank]).quantile(0.75)
+        head.bias[self.blank] += (logits[:, : self.blank].amax(1) - logits[:, self.blank]).quantile(blank_share)
         head.bias[self.blank + 1 : self.blank + 2] -= 1.5  # transformers would let TDT stay on one frame for ever
 
     @torch.no_grad()
