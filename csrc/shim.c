@@ -50,7 +50,8 @@ void tg_free_pool(ggml_backend_t backend, struct ggml_threadpool *pool) {
 void tg_prefer_huge_pages(const struct ggml_tensor *tensor) {
 #ifdef MADV_HUGEPAGE
     const uintptr_t page = 1 << 16, start = (uintptr_t)ggml_backend_buffer_get_base(tensor->buffer);
-    const uintptr_t first = (start + page - 1) / page * page, end = start + ggml_backend_buffer_get_size(tensor->buffer);
+    const uintptr_t first = (start + page - 1) / page * page,
+                    end = start + ggml_backend_buffer_get_size(tensor->buffer);
     if (first + page < end) madvise((void *)first, (end - first) / page * page, MADV_HUGEPAGE);
 #endif
 }

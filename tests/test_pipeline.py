@@ -118,3 +118,12 @@ def test_a_stream_takes_other_rates(tiny):
         for block in np.split((babble(9) * 2**15).astype(np.int16), 30):
             stream.feed(block)
         assert stream.finish().duration == pytest.approx(3, abs=0.001)
+
+
+def test_a_bad_source_does_not_cost_a_batch_its_other_transcripts(tiny):
+    clip = speak(SENTENCES[0])
+    with pytest.raises(tg.BatchError, match=r"1 of 3 sources failed.*gone\.wav") as caught:
+        tiny.transcribe_batch([clip, "gone.wav", clip])
+    first, error, last = caught.value.results
+    assert first == last == tiny.transcribe(clip)
+    assert isinstance(error, tg.AudioError)

@@ -2,14 +2,23 @@
 
 from . import formats
 from .checkpoints.resolve import convert
-from .errors import AudioError, DeviceError, FormatError, GraphError, ModelError, TranscribeError, VocabularyError
+from .errors import (
+    AudioError,
+    BatchError,
+    DeviceError,
+    FormatError,
+    GraphError,
+    ModelError,
+    TranscribeError,
+    VocabularyError,
+)
 from .ggml import Device, devices
 from .model import Model, load
 from .pipeline.stream import Stream
 from .transcript import Interrupted, Progress, Segment, Transcript, Update, Word
 
 __all__ = [
-    "AudioError", "Device", "DeviceError", "FormatError", "GraphError", "Interrupted", "Model", "ModelError",
+    "AudioError", "BatchError", "Device", "DeviceError", "FormatError", "GraphError", "Interrupted", "Model", "ModelError",
     "Progress", "Segment", "Stream", "TranscribeError", "Transcript", "Update", "VocabularyError", "Word", "convert",
     "devices", "formats", "load",
 ]  # fmt: skip

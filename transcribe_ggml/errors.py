@@ -1,5 +1,7 @@
 """What can go wrong. Each message is one line that names the cause and the way out."""
 
+from collections.abc import Sequence
+
 
 class TranscribeError(Exception):
     """Base of the errors that this package raises."""
@@ -7,6 +9,14 @@ class TranscribeError(Exception):
 
 class AudioError(TranscribeError):
     """A recording cannot be read."""
+
+
+class BatchError(AudioError):
+    """Some of a batch's recordings cannot be read. `results` has each source's transcript, or else its error."""
+
+    def __init__(self, message: str, results: Sequence[object] = ()) -> None:
+        super().__init__(message)
+        self.results = list(results)
 
 
 class ModelError(TranscribeError):

@@ -11,7 +11,7 @@ from .audio.recording import Recording, Source
 from .checkpoints.packed import map_packed_weights
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases, open_gguf
 from .decoding.vocabulary import Vocabulary
-from .errors import AudioError, ModelError
+from .errors import AudioError, BatchError, ModelError
 from .families import family_for
 from .families.base import Family, Options
 from .ggml import Backend, Device, GgufFile
@@ -49,13 +49,16 @@ class Model:
         *,
         sample_rate: int = SAMPLE_RATE,
         language: str | None = None,
-        vocabulary: Iterable[str] = (),
+        vocabulary: Iterable[str] | None = None,
         itn: bool = True,
         progress: Callable[[Progress], None] | None = None,
     ) -> Transcript:
         """`source` is a path, bytes, a binary file, or an array of samples at `sample_rate`."""
         ear = self._ear(language, vocabulary, itn)
-        return run.transcribe(ear, [Recording(source, sample_rate)], progress)[0]
+        (result,) = run.transcribe(ear, [Recording(source, sample_rate)], progress)
+        if isinstance(result, AudioError):
+            raise result
+        return result
 
     def transcribe_batch(
         self,
@@ -63,22 +66,25 @@ class Model:
         *,
         sample_rate: int = SAMPLE_RATE,
         language: str | None = None,
-        vocabulary: Iterable[str] = (),
+        vocabulary: Iterable[str] | None = None,
         itn: bool = True,
         progress: Callable[[Progress], None] | None = None,
     ) -> list[Transcript]:
-        """A transcript for each source, in order."""
+        """A transcript for each source, in order. If some cannot be read, a BatchError brings the rest."""
         if isinstance(sources, str | bytes):
             raise AudioError("transcribe_batch takes a list of sources; call transcribe for one")
         ear = self._ear(language, vocabulary, itn)
-        return run.transcribe(ear, (Recording(source, sample_rate) for source in sources), progress)
+        results = run.transcribe(ear, (Recording(source, sample_rate) for source in sources), progress)
+        if errors := [result for result in results if isinstance(result, AudioError)]:
+            raise BatchError(f"{len(errors)} of {len(results)} sources failed, the first: {errors[0]}", results)
+        return [result for result in results if isinstance(result, Transcript)]
 
     def stream(
         self,
         *,
         sample_rate: int = SAMPLE_RATE,
         language: str | None = None,
-        vocabulary: Iterable[str] = (),
+        vocabulary: Iterable[str] | None = None,
         itn: bool = True,
         latency: float | None = None,
     ) -> Stream:
@@ -91,14 +97,18 @@ class Model:
     def _family(self) -> Family:
         return self._ear(None, (), True).family
 
-    def _ear(self, language: str | None, vocabulary: Iterable[str], itn: bool) -> Ear:
+    def _ear(self, language: str | None, vocabulary: Iterable[str] | None, itn: bool) -> Ear:
         if not (parts := self._parts):
             raise ModelError("this model is closed; load it again")
         family, detector = parts
         return Ear(
             family,
             detector,
-            Options(self._language(language), itn, Vocabulary(vocabulary, family.tokenizer) or None),
+            Options(
+                self._language(language),
+                itn,
+                Vocabulary(() if vocabulary is None else vocabulary, family.tokenizer) or None,
+            ),
         )
 
     def _language(self, language: str | None) -> str | None:
@@ -121,7 +131,7 @@ def load(
     threads: int | None = None,
     kernels: str = "tuned",
 ) -> Model:
-    """`model` is an alias, a Hub repository, a checkpoint folder or a .gguf file. The first load converts it."""
+    """`model` is an alias, a Hub repository, a checkpoint folder, or a .gguf or .nemo file."""
     backend = Backend(device, threads, kernels)
     file = open_gguf(model, quant)
     if not any(x.is_quantized for x in file.tensors.values()):  # whoever asks for floats gets no integer arithmetic

@@ -93,7 +93,8 @@ static void pack_values(Rows x, int stride, Operand out) {
         const float low = row_gain(x, row, VALUE_STEPS, out.steps + row);
         const float high = row_gain(x, row + 1, VALUE_STEPS, out.steps + row + 1);
         for (int i = 0; i < x.width; i += LANES)
-            out.pairs[i / LANES * stride + row / 2] = paired(row_vector(x, row, i) * low, row_vector(x, row + 1, i) * high);
+            out.pairs[i / LANES * stride + row / 2] =
+                paired(row_vector(x, row, i) * low, row_vector(x, row + 1, i) * high);
     }
 }
 
@@ -105,7 +106,8 @@ INLINE Floats scores_at(Scores s, int j) {
 }
 
 // The softmax over `count` keys, times their values' steps, as int16. Returns what one of those is worth.
-static float weigh(Scores content, const Scores *position, const float *value_steps, int count, float *work, int16_t *out) {
+static float weigh(Scores content, const Scores *position, const float *value_steps, int count, float *work,
+                   int16_t *out) {
     Floats top = splat(-INFINITY), total = {0}, sum = {0}, peak = {0};
     for (int j = 0; j < count; j += LANES) {
         const Floats score = scores_at(content, j) + (position ? scores_at(*position, j) : splat(0));
@@ -147,7 +149,8 @@ static int64_t lay_out(Scratch *s, uintptr_t start, const struct tg_options *o, 
 static int64_t attention_scratch(const struct tg_options *o, int keys) { return lay_out(&(Scratch){0}, 0, o, keys); }
 
 // The products of QUERIES queries with the packed columns from `first` to `end`.
-static void multiply_queries(Rows q, Operand columns, int first, int end, Pair *staging, Pair *out, int stride, float *steps) {
+static void multiply_queries(Rows q, Operand columns, int first, int end, Pair *staging, Pair *out, int stride,
+                             float *steps) {
     const int pairs = pairs_in(q.width), skipped = first / LANES;
     pair_rows(q, 0, QUERIES, staging, steps);
     pair_product(PARTS(end, LANES) - skipped, pairs, staging, pairs, columns.pairs + skipped * pairs, pairs,
@@ -155,7 +158,8 @@ static void multiply_queries(Rows q, Operand columns, int first, int end, Pair *
 }
 
 // Queries `start` to `end` of one head of one clip.
-static void attend(struct ggml_tensor *result, const struct tg_options *o, const Scratch *s, int clip, int head, int start, int end) {
+static void attend(struct ggml_tensor *result, const struct tg_options *o, const Scratch *s, int clip, int head,
+                   int start, int end) {
     const struct ggml_tensor *q = result->src[0], *k = result->src[1], *v = result->src[2];
     const struct ggml_tensor *position_q = result->src[3] ? result->src[3] : q, *positions = result->src[4];
     const float *lengths = floats(result->src[5]), *starts = floats(result->src[6]);
@@ -173,30 +177,37 @@ static void attend(struct ggml_tensor *result, const struct tg_options *o, const
     pack_columns(head_rows(k, clip, column, width, base, limit), s->staging, s->keys);
     pack_values(head_rows(v, clip, column, width, base, limit), reach / 2, s->values);
     if (positions)
-        pack_columns(head_rows(positions, 0, column % positions->ne[0], width, lowest, END_OFFSET(start, limit)), s->staging, s->offsets);
+        pack_columns(head_rows(positions, 0, column % positions->ne[0], width, lowest, END_OFFSET(start, limit)),
+                     s->staging, s->offsets);
 
     for (int query = start; query < end; query += QUERIES) {
-        const int after = MIN(end, query + QUERIES), from = (FIRST_KEY(query) - base) & ~1, to = END_KEY(after - 1) - base;
+        const int after = MIN(end, query + QUERIES), from = (FIRST_KEY(query) - base) & ~1,
+                  to = END_KEY(after - 1) - base;
         float steps[QUERIES], position_steps[QUERIES] = {0}, worth[QUERIES];
-        multiply_queries(head_rows(q, clip, column, width, query, after), s->keys, from, to, s->staging, s->by_key, reach, steps);
+        multiply_queries(head_rows(q, clip, column, width, query, after), s->keys, from, to, s->staging, s->by_key,
+                         reach, steps);
         if (positions)
             multiply_queries(head_rows(position_q, clip, column, width, query, after), s->offsets,
-                             MAX(0, OFFSET_ROW(after - 1, FIRST_KEY(query))) - lowest, END_OFFSET(query, base + to) - lowest,
-                             s->staging, s->by_offset, reach, position_steps);
+                             MAX(0, OFFSET_ROW(after - 1, FIRST_KEY(query))) - lowest,
+                             END_OFFSET(query, base + to) - lowest, s->staging, s->by_offset, reach, position_steps);
         for (int r = 0; r < after - query; r++) {
             const int first = FIRST_KEY(query + r) - base, count = END_KEY(query + r) - base - first;
             const int offset = OFFSET_ROW(query + r, base + first) - lowest;
             const Scores content = {s->by_key + r * reach + first, s->keys.steps + first, steps[r] * scale};
-            const Scores position = {s->by_offset + r * reach + offset, s->offsets.steps + offset, position_steps[r] * scale};
+            const Scores position = {s->by_offset + r * reach + offset, s->offsets.steps + offset,
+                                     position_steps[r] * scale};
             int16_t *weights = (int16_t *)s->weights + r * reach;
             memset(weights + from, 0, (to + 1 - from) * sizeof *weights);
-            worth[r] = weigh(content, positions ? &position : NULL, s->values.steps + first, count, s->work, weights + first);
+            worth[r] =
+                weigh(content, positions ? &position : NULL, s->values.steps + first, count, s->work, weights + first);
         }
-        pair_product(wide / LANES, PARTS(to - from, 2), s->weights + from / 2, reach / 2, s->values.pairs + from / 2, reach / 2, s->staging, wide);
+        pair_product(wide / LANES, PARTS(to - from, 2), s->weights + from / 2, reach / 2, s->values.pairs + from / 2,
+                     reach / 2, s->staging, wide);
         for (int r = 0; r < after - query; r++) {
             float *out = (float *)result->data + (clip * q->ne[1] + query + r) * o->columns + column;
             for (int i = 0; i < width; i += LANES)
-                store(out + i, __builtin_convertvector(*(Ints *)(s->staging + r * wide + i), Floats) * worth[r], width - i);
+                store(out + i, __builtin_convertvector(*(Ints *)(s->staging + r * wide + i), Floats) * worth[r],
+                      width - i);
         }
     }
 }
@@ -205,7 +216,8 @@ static void attention(struct ggml_tensor *result, int thread, int threads, void 
     struct tg_options *o = options;
     const int queries = result->src[0]->ne[1], clips = result->src[0]->ne[2], keys = result->src[1]->ne[1];
     Scratch scratch;
-    lay_out(&scratch, (uintptr_t)(floats(result) + o->rows * o->columns + thread * attention_scratch(o, keys)), o, keys);
+    lay_out(&scratch, (uintptr_t)(floats(result) + o->rows * o->columns + thread * attention_scratch(o, keys)), o,
+            keys);
 
     int each = MIN(queries, PARTS(TASK_QUERIES, o->chunk) * o->chunk);
     while (each > 4 * QUERIES && clips * o->heads * PARTS(queries, each) < 2 * threads) each = PARTS(each, 2);

@@ -33,7 +33,9 @@ INLINE void store_bytes(int8_t *target, const Ints v[4]) {
 // vpmaddubsw adds neighbouring products in 16 bits. That cannot saturate while the two activations sum to at most 128.
 INLINE Floats extent(Floats x) { return larger(magnitude(x), magnitude(x + SHUFFLE(x, x, OPPOSITE_LANE, 1))); }
 
-INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) { return sum + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) {
+    return sum + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
 
 #define TILE_VECTORS 2
 #define VECTOR "%%ymm"
@@ -42,5 +44,6 @@ INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) { return sum + (Ints)_mm
 #define SPARE "%%ymm14"
 #define CLOBBERS LOW_REGISTERS
 #define DOT(sum, weights) \
-    "vpmaddubsw " SPARE ", " weights ", %%ymm15\n vpmaddwd %[ones], %%ymm15, %%ymm15\n vpaddd %%ymm15, " sum ", " sum "\n"
+    "vpmaddubsw " SPARE ", " weights ", %%ymm15\n" \
+    "vpmaddwd %[ones], %%ymm15, %%ymm15\n vpaddd %%ymm15, " sum ", " sum "\n"
 #include "tile_x86.h"

@@ -4,8 +4,8 @@
 
 typedef Floats Sums[TG_TILE_ROWS][PANEL_VECTORS];
 
-// From the instruction set: sets `sums` to one group's products, times their rows' scales, or `adds` those to it. At each of its
-// TG_GROUP / 4 steps it prefetches `ahead`, which it moves on by `pace` bytes.
+// From the instruction set: sets `sums` to one group's products, times their rows' scales, or `adds` those to it.
+// At each of its TG_GROUP / 4 steps it prefetches `ahead`, which it moves on by `pace` bytes.
 INLINE void multiply_tile(int rows, bool adds, const InputGroup *x, const WeightGroup *w, Sums sums, const char *ahead,
                           int pace);
 
@@ -19,7 +19,8 @@ INLINE void multiply_rows(int rows, int groups, const InputGroup *x, const Weigh
                           int pace) {
     multiply_tile(rows, false, x, w, sums, ahead, pace);
     for (int g = 1; g < groups; g++)
-        if (!is_empty(rows, x + g)) multiply_tile(rows, true, x + g, w + g, sums, ahead + g * pace * TG_GROUP / 4, pace);
+        if (!is_empty(rows, x + g))
+            multiply_tile(rows, true, x + g, w + g, sums, ahead + g * pace * TG_GROUP / 4, pace);
 }
 
 static __attribute__((noinline)) void multiply_panel(int rows, int groups, const InputGroup *x, const WeightGroup *w,
@@ -53,15 +54,17 @@ INLINE void finish_as(enum tg_activation activation, int count, const Products *
     for (int r = 0; r < rows; r++)
         UNROLL for (int i = 0; i < PANEL_VECTORS; i++) {
             Floats y = p->sums[0][r][i] * steps[0][i] + shifts[0][i];
-            y = activation == TG_GLU ? gated(y, p->sums[1][r][i] * steps[1][i] + shifts[1][i]) : activate(y, activation);
+            y = activation == TG_GLU ? gated(y, p->sums[1][r][i] * steps[1][i] + shifts[1][i])
+                                     : activate(y, activation);
             y = y * scale + load_optional(residual, r * residual_stride + i * LANES, count - i * LANES);
             store(out + r * out_stride + i * LANES, y, count - i * LANES);
         }
 }
 
-static void finish(const struct tg_options *o, int count, const Products *p, int rows, const float *residual, float *out,
-                   int64_t out_stride) {
-#define FINISH_AS(activation, count) finish_as(activation, count, p, rows, o->scale, residual, o->columns, out, out_stride)
+static void finish(const struct tg_options *o, int count, const Products *p, int rows, const float *residual,
+                   float *out, int64_t out_stride) {
+#define FINISH_AS(activation, count) \
+    finish_as(activation, count, p, rows, o->scale, residual, o->columns, out, out_stride)
     if (count < TG_PANEL) FINISH_AS(o->activation, count);
     else if (o->activation == TG_IDENTITY) FINISH_AS(TG_IDENTITY, TG_PANEL);
     else if (o->activation == TG_SILU) FINISH_AS(TG_SILU, TG_PANEL);
@@ -94,7 +97,8 @@ static void linear(struct ggml_tensor *result, int thread, int threads, void *op
             const int rows = MIN(TG_TILE_ROWS, o->rows - row);
             for (int column = first_column; column < end_column; column += TG_PANEL) {
                 const float *residual = residuals ? residuals + row * o->columns + column : NULL;
-                float *out = o->quantized ? (float *)staged + column - first_column : (float *)result->data + row * o->columns + column;
+                float *out = o->quantized ? (float *)staged + column - first_column
+                                          : (float *)result->data + row * o->columns + column;
                 for (int r = 0; !o->quantized && r < rows; r++)
                     UNROLL for (int i = 0; i < TG_PANEL; i += CACHE_LINE / sizeof(float)) {
                         __builtin_prefetch(out + r * o->columns + i, 1, 2);

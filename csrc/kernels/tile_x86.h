@@ -11,8 +11,8 @@
 #include "linear.h"
 
 #define LOW_REGISTERS \
-    "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", \
-        "xmm14", "xmm15"
+    "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", \
+        "xmm13", "xmm14", "xmm15"
 #define IF_ROW(r, code) ".if " #r " < %c[rows]\n" code ".endif\n"
 #define SUM_AT(r, i) "(" #r " * %c[panel] + " #i " * %c[lanes]) * 4(%[sums])"
 

@@ -63,7 +63,8 @@ INLINE Floats power_of_two(Floats x) {
     const float rounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
     x = smaller(larger(x, splat(-86)), splat(86));
     const Floats shifted = x + rounder, r = x - (shifted - rounder);
-    const Floats fit = 1 + r * (0.693146978f + r * (0.240222421f + r * (0.0555073376f + r * (0.00967151361f + r * 0.00132647246f))));
+    const Floats fit =
+        1 + r * (0.693146978f + r * (0.240222421f + r * (0.0555073376f + r * (0.00967151361f + r * 0.00132647246f))));
     return (Floats)((Ints)fit + ((Ints)shifted << 23));
 }
 
@@ -76,7 +77,7 @@ INLINE Floats activate(Floats x, enum tg_activation activation) {
 
 INLINE const float *floats(const struct ggml_tensor *tensor) { return tensor ? tensor->data : NULL; }
 
-// Hands out 0, 1, 2... A thread stops asking at its first number past the tasks, and the last of those resets the count.
+// Hands out 0, 1, 2... A thread stops at its first number past the tasks, and the last of those resets the count.
 INLINE int claim_task(struct tg_options *options, int tasks, int threads) {
     const int task = __atomic_fetch_add(&options->next_task, 1, __ATOMIC_RELAXED);
     if (task == tasks + threads - 1) __atomic_store_n(&options->next_task, 0, __ATOMIC_RELAXED);

@@ -26,7 +26,13 @@ LIKENESS_PER_DOUBT = 3.0  # what an e-fold rise in the model's doubt is worth in
 BONUS, BONUS_PER_LIKENESS = 4.5, 0.1  # in log-likelihood
 HOMOPHONE_BONUS = 6.0
 SAME_SOUNDS = {"ph": "f", "c(?=[eiy])|z": "s", "ck|c(?!h)|q": "k", "y|ie$": "i", r"([b-df-hj-np-tv-z])\1": r"\1"}
+SPOKEN_SYMBOLS = str.maketrans({"#": " sharp ", "+": " plus ", "&": " and ", "@": " at "})
 EDGES = re.compile(r"(\W*)(.*?)(\W*)", re.DOTALL)
+
+
+def spoken(term: str) -> str:
+    """So that "C#" replaces "C sharp", and not every "C"."""
+    return term.translate(SPOKEN_SYMBOLS)
 
 
 @lru_cache(1 << 17)
@@ -54,14 +60,14 @@ class Vocabulary:
         if isinstance(terms, str):
             raise VocabularyError(f"vocabulary takes a list of terms, not one string; write [{terms[:40]!r}]")
         tidy = (" ".join(unicodedata.normalize("NFC", term).split()) for term in terms)
-        self.terms = {bare(term): term for term in tidy if bare(term)}
+        self.terms = {key: term for term in tidy if (key := bare(spoken(term)))}
         if len(self.terms) > MOST_TERMS or any(len(term) > LONGEST_TERM for term in self.terms.values()):
             raise VocabularyError(
                 f"a vocabulary holds up to {MOST_TERMS} terms of {LONGEST_TERM} characters; shorten it"
             )
         self.tokenizer = tokenizer
         self.fuzzy = [(sound_of(key), term) for key, term in self.terms.items() if len(key) >= SHORTEST_FUZZY]
-        self.most_words = 2 + max((len(term.split()) for term in self.terms.values()), default=0)
+        self.most_words = 2 + max((len(spoken(term).split()) for term in self.terms.values()), default=0)
 
     def __bool__(self) -> bool:
         return bool(self.terms)
@@ -107,7 +113,7 @@ class Vocabulary:
     @staticmethod
     def is_respelling(run: Sequence[Spelled], term: str) -> bool:
         """The same letters split another way, as in "a part" for "apart", are for the sound to decide."""
-        parts = [bare(part) for part in re.split(r"[\s-]+", term)]
+        parts = [bare(part) for part in re.split(r"[\s-]+", spoken(term).strip())]
         return len(run) == 1 or not any(word.spaced for word in run[1:]) or [bare(word.text) for word in run] == parts
 
     def candidates(self, runs: Sequence[tuple[str, int, int]], words: Sequence[Spelled]) -> list[Candidate]:
@@ -150,7 +156,7 @@ class Vocabulary:
             head, tail = words[first], words[end - 1]
             span = head.first, tail.end - (len(tail.tokens) - 1 - tail.tokens.index(tail.sounding[-1]))
             own = tuple(token.id for token in tokens[slice(*span)])
-            spellings = [own, *self.spellings(" " * head.spaced + term, own)]
+            spellings = [own, *self.spellings(" " * head.spaced + " ".join(spoken(term).split()), own)]
             asked.append([questions.setdefault(Question(*span, ids), len(questions)) for ids in spellings])
         scores = evidence(list(questions)) if questions else np.empty(0)
         return [

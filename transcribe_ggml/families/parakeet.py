@@ -28,9 +28,9 @@ UNLIMITED = 1 << 10  # frames of context, which is more than a chunk of audio ha
 def attention_span(style: str, left: int, right: int) -> Span | None:
     if style == "chunked_limited" and right >= 0:
         return Span(right + 1, (UNLIMITED if left < 0 else left) // (right + 1) * (right + 1))
-    return (
-        Span(1, *(UNLIMITED if n < 0 else min(n, UNLIMITED) for n in (left, right))) if max(left, right) >= 0 else None
-    )
+    if max(left, right) < 0:
+        return None
+    return Span(1, *(UNLIMITED if n < 0 else min(n, UNLIMITED) for n in (left, right)))
 
 
 class Parakeet(Family):
@@ -87,9 +87,8 @@ class Parakeet(Family):
             self.streaming_spans = [span for pair in choices if (span := attention_span(style, *pair))]
 
     def network(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
-        x = conformer.encoder(
-            self.weights.enc, tap("features", features), Lengths(features.shape[1], counts), self.config
-        )
+        lengths = Lengths(features.shape[1], counts)
+        x = conformer.encoder(self.weights.enc, tap("features", features), lengths, self.config)
         if self.transducer:
             return tap("joint.enc", self.transducer.project(x))
         return linear(self.weights.head.ctc, x)
@@ -99,15 +98,13 @@ class Parakeet(Family):
         frames = [slice(self.config.output_frames(len(clip))) for clip in features]
         if not self.transducer:
             return [result for result, _ in self.recognize_by_ctc(features, frames, self.blank, options)]
-        encoded = [
-            row[kept] for row, kept in zip(self.backend.run(self.network, *padded(features)), frames, strict=True)
-        ]
+        batch = self.backend.run(self.network, *padded(features))
+        encoded = [row[kept] for row, kept in zip(batch, frames, strict=True)]
         hypotheses = [self.transducer.start(keeps_trail=bool(options.vocabulary)) for _ in clips]
         found = self.transducer.decode(self.backend, hypotheses, encoded)
+        weigh = partial(self.transducer.weigh, self.backend)
         return [
-            Recognition(
-                tokens, partial(self.transducer.weigh, self.backend, clip, tokens, h.trail) if h.trail else None
-            )
+            Recognition(tokens, partial(weigh, clip, tokens, h.trail) if h.trail else None)
             for tokens, clip, h in zip(found, encoded, hypotheses, strict=True)
         ]
 
@@ -129,10 +126,8 @@ class Parakeet(Family):
         layers = sum(name.endswith(".Wx") for name in tensors)
         for name in (f"pred.lstm.{layer}.bias" for layer in range(layers)):
             tensors[name] = tensors.pop(f"{name}_ih").plus(tensors.pop(f"{name}_hh"))
-        channels, feed_forward = (
-            tensors["enc.pre_encode.conv.0.weight"].shape[0],
-            tensors["enc.blocks.0.ff1.linear1.weight"],
-        )
+        channels = tensors["enc.pre_encode.conv.0.weight"].shape[0]
+        feed_forward = tensors["enc.blocks.0.ff1.linear1.weight"]
         if "enc.pre_encode.conv.6.weight" not in tensors or "enc.pre_encode.conv.8.weight" in tensors:
             raise ValueError("only depthwise subsampling by 8 is implemented")
         metadata = prefixed(

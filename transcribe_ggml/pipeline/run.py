@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Recording
+from ..errors import AudioError
 from ..transcript import Interrupted, Progress, Segment, Transcript, Word, joined
 from .chunks import Chunk, Cutter
 from .hearing import BATCH_SAMPLES, Ear, Heard
@@ -72,14 +73,18 @@ def groups(chunks: Iterable[tuple[int, Chunk]]) -> Iterator[list[tuple[int, Chun
 
 def transcribe(
     ear: Ear, recordings: Iterable[Recording], progress: Callable[[Progress], None] | None
-) -> list[Transcript]:
+) -> list[Transcript | AudioError]:
     begun: list[tuple[Recording, Draft]] = []
+    failures: dict[int, AudioError] = {}
 
     def chunks() -> Iterator[tuple[int, Chunk]]:
         for index, recording in enumerate(recordings):
             begun.append((recording, Draft(ear.options.language)))
-            for chunk in Cutter(ear.family.longest_seconds, ear.family.chunk_seconds).cut(recording):
-                yield index, chunk
+            try:
+                for chunk in Cutter(ear.family.longest_seconds, ear.family.chunk_seconds).cut(recording):
+                    yield index, chunk
+            except AudioError as error:
+                failures[index] = error
             recording.source = b""  # a batch keeps its results, not its audio
 
     try:
@@ -96,4 +101,4 @@ def transcribe(
                         progress(Progress(index, draft.done, recording.expected, tuple(segments)))
     except KeyboardInterrupt:
         raise Interrupted([draft.finish(recording.damage) for recording, draft in begun]) from None
-    return [draft.finish(recording.damage) for recording, draft in begun]
+    return [failures.get(i) or draft.finish(recording.damage) for i, (recording, draft) in enumerate(begun)]
