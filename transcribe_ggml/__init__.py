@@ -18,7 +18,7 @@ from .pipeline.stream import Stream
 from .transcript import Interrupted, Progress, Segment, Transcript, Update, Word
 
 __all__ = [
-    "AudioError", "BatchError", "Device", "DeviceError", "FormatError", "GraphError", "Interrupted", "Model", "ModelError",
-    "Progress", "Segment", "Stream", "TranscribeError", "Transcript", "Update", "VocabularyError", "Word", "convert",
-    "devices", "formats", "load",
+    "AudioError", "BatchError", "Device", "DeviceError", "FormatError", "GraphError", "Interrupted", "Model",
+    "ModelError", "Progress", "Segment", "Stream", "TranscribeError", "Transcript", "Update", "VocabularyError", "Word",
+    "convert", "devices", "formats", "load",
 ]  # fmt: skip

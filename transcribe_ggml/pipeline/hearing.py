@@ -34,6 +34,7 @@ EDGE = 0.25  # around a word, which may still be part of it
 LEAST_SPEECH = 0.4
 
 SURE_WORDS, SURE_CONFIDENCE = 4, 0.8
+SECOND_TRY_CONFIDENCE = 0.65  # asked often enough, a model finds words in any murmur
 NO_SPEECH, SPEECH = 0.2, 0.6  # the detector's probabilities
 
 
@@ -75,6 +76,10 @@ def between(chunk: Chunk, start: float, end: float) -> Chunk:
     return Chunk(chunk.start + first, chunk.samples[first:last])
 
 
+def confidence(words: Sequence[Word]) -> float:
+    return sum(word.confidence for word in words) / len(words)
+
+
 def islands(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     starts = [i for i, word in enumerate(words) if not i or word.start - words[i - 1].end > ISLAND_GAP]
     return (words[start:end] for start, end in pairwise([*starts, len(words)]))
@@ -102,7 +107,8 @@ class Ear:
                 ]
                 missed = list(self.missed(words, chunk)) if targets[1:] else []
                 for _, heard in self.hear(missed, targets[1:]):
-                    words += heard.words
+                    if heard.words and confidence(heard.words) >= SECOND_TRY_CONFIDENCE:
+                        words += heard.words
                 yield index, Heard(sorted(words, key=lambda word: word.start), replace(result, evidence=None))
 
     def words(self, result: Recognition, chunk: Chunk, level: Array) -> list[Word]:
@@ -122,7 +128,7 @@ class Ear:
     def is_real(self, island: Sequence[Word], chunk: Chunk) -> bool:
         if not any(has_letters(word.text) for word in island):  # a model may give a full stop for silence
             return False
-        if len(island) >= SURE_WORDS and np.mean([word.confidence for word in island]) >= SURE_CONFIDENCE:
+        if len(island) >= SURE_WORDS and confidence(island) >= SURE_CONFIDENCE:
             return True
         return bool(
             self.speech(between(chunk, island[0].start - ISLAND_GAP, island[-1].end + 2 * EDGE)).max() > NO_SPEECH
