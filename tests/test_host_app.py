@@ -6,7 +6,6 @@ import re
 import signal
 import subprocess
 import sys
-import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from references import ParakeetTdt
-from speech import SENTENCES, babble, speak
+from speech import SENTENCES, speak
 
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
@@ -35,22 +34,21 @@ def test_five_threads_and_a_forked_child_give_the_serial_text(real):
     assert results.get(timeout=60) == serial[0]
 
 
-def test_fresh_threads_and_new_lengths_leave_memory_flat(built):
-    model, samples = tg.load(built(ParakeetTdt).path), babble(11)
-
-    def work(lengths):
-        for length in lengths:
-            thread = threading.Thread(
-                target=model._family.recognize, args=([samples[:length]], model._ear(None, (), True).options)
-            )
-            thread.start()
-            thread.join()
-        gc.collect()
-        return resident_megabytes()
-
-    lengths = np.random.default_rng(0).permutation(np.arange(16_000, 176_000, 160))
-    before = work([176_000, *lengths[:400]])
-    assert work(lengths[400:]) - before < 20
+def test_fresh_threads_and_a_thousand_lengths_leave_memory_flat(built):
+    script = """
+import resource, sys, threading, numpy as np, transcribe_ggml as tg
+from transcribe_ggml.families.base import Options
+family, rng = tg.load(sys.argv[1])._family, np.random.default_rng(0)
+samples = rng.random(176_000, "f4")
+for index, length in enumerate([176_000, *rng.permutation(np.arange(16_000, 176_000, 160))]):
+    thread = threading.Thread(target=family.recognize, args=([samples[:length]], Options()))
+    thread.start()
+    thread.join()
+    if index in (400, 1000):
+        print(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 20)
+"""
+    before, after = map(int, subprocess.check_output([sys.executable, "-c", script, built(ParakeetTdt).path]).split())
+    assert after - before < 20
 
 
 def test_closing_frees_the_model_at_once():

@@ -147,11 +147,23 @@ def test_plans_stay_right_when_working_memory_grows():
 
 
 def test_the_plan_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(backend_module, "PLAN_CACHE_BYTES", 20_000)
+    monkeypatch.setattr(backend_module, "PLAN_CACHE_BYTES", 1_000_000)
     backend = ggml.Backend()
     for size in range(200, 0, -1):
         backend.run(ggml.relu, np.ones(size))
     assert 1 < len(backend._plans) < 20
+
+
+def test_a_plans_own_constants_count_against_the_cache(monkeypatch):
+    monkeypatch.setattr(backend_module, "PLAN_CACHE_BYTES", 10_000_000)
+    backend = ggml.Backend()
+
+    def network(x):
+        return x + ggml.constant(np.ones(1_000_000))[: x.size]
+
+    for size in range(20, 0, -1):
+        backend.run(network, np.ones(size))
+    assert len(backend._plans) == 2
 
 
 def test_graphs_may_be_deep(cpu):

@@ -24,7 +24,7 @@ LEAST_LIKENESS = 55  # percent
 CANDIDATES_PER_WORD = 0.15  # that the model is asked about
 LIKENESS_PER_DOUBT = 3.0  # what an e-fold rise in the model's doubt is worth in choosing them
 BONUS, BONUS_PER_LIKENESS = 4.5, 0.1  # in log-likelihood
-HOMOPHONE_BONUS = 6.0
+HOMOPHONE_BONUS = 11.0  # between two spellings of one sound, the model only shows which it has read more often
 SAME_SOUNDS = {"ph": "f", "c(?=[eiy])|z": "s", "ck|c(?!h)|q": "k", "y|ie$": "i", r"([b-df-hj-np-tv-z])\1": r"\1"}
 SPOKEN_SYMBOLS = str.maketrans({"#": " sharp ", "+": " plus ", "&": " and ", "@": " at "})
 EDGES = re.compile(r"(\W*)(.*?)(\W*)", re.DOTALL)
@@ -125,10 +125,12 @@ class Vocabulary:
         likeness = process.cdist(
             [sound_of(key) for key, _, _ in runs], [sound for sound, _ in self.fuzzy], scorer=fuzz.ratio, dtype=np.uint8
         )
-        ranked = []
-        for (_, first, end), row, best in zip(runs, likeness, likeness.argmax(1), strict=True):
-            doubt = 1 - min(certainty[first:end])
-            if row[best] >= LEAST_LIKENESS:
+        ranked, rows = [], {run[1:]: row for run, row in zip(runs, likeness, strict=True)}
+        for (first, end), row in rows.items():
+            doubt, best = 1 - min(certainty[first:end]), row.argmax()
+            # A term must not swallow a neighbouring word that makes the run less like it.
+            trimmed = (rows[run][best] for run in ((first + 1, end), (first, end - 1)) if run in rows)
+            if row[best] >= max([LEAST_LIKENESS, *trimmed]):
                 candidate = Candidate(float(row[best]), first, end, self.fuzzy[best][1])
                 ranked.append((candidate.likeness + LIKENESS_PER_DOUBT * np.log(doubt + 1e-3), candidate))
         return [candidate for _, candidate in sorted(ranked, reverse=True)[: 3 + int(CANDIDATES_PER_WORD * len(words))]]

@@ -22,7 +22,7 @@ from .tensor import Constant, Precomputed, Resident, Shape, Tensor
 from .tuned import TunedLowering
 
 KERNELS = ("tuned", "stock")
-PLAN_CACHE_BYTES = 16 << 20
+PLAN_CACHE_BYTES = 32 << 20
 BUFFER_ALIGNMENT = 32
 
 
@@ -45,7 +45,7 @@ class Plan:
     taps: list[str]
     single: bool  # the function returns a tensor, not a tuple
     owned: list[object]
-    size: int  # bytes of graph description
+    size: int  # bytes of its description and of the constants that were made for it
 
 
 class Backend:
@@ -61,6 +61,7 @@ class Backend:
         self.device = find_device(device)
         self.threads = min(threads or cpus.cores(), cpus.usable())
         self.kernels = kernels if kernels_for(self.device.instruction_set) else "stock"
+        self._bytes_made = 0
         self.forms = forms or Forms()
         self._residents: weakref.WeakKeyDictionary[Resident, tuple[Pointer, ...]] = weakref.WeakKeyDictionary()
         self._start()
@@ -131,6 +132,7 @@ class Backend:
             lowering: StockLowering = TunedLowering(self._resident, self.device.instruction_set, self.threads)
         else:
             lowering = StockLowering(self._resident, self.forms)
+        made_before = self._bytes_made
         graph, nodes = lowering.graph(inputs, outputs)
         plan = Plan(
             graph=graph,
@@ -139,7 +141,7 @@ class Backend:
             taps=list(recording.traced),
             single=isinstance(returned, Tensor),
             owned=lowering.owned,
-            size=lowering.nodes * TENSOR_BYTES,
+            size=lowering.description_bytes + self._bytes_made - made_before,
         )
         self._allocate(plan)
         return plan
@@ -168,6 +170,8 @@ class Backend:
         """The tensor on the device, outside the working memory. The CPU reads a constant where it lies."""
         if x not in self._residents:
             stored = first = self._first_bytes(x)
+            if isinstance(x, Constant) and first.flags.writeable:  # mapped files are not
+                self._bytes_made += first.size
             if first.ctypes.data % BUFFER_ALIGNMENT:
                 stored = aligned_bytes(first.size)
                 stored[:] = first.reshape(-1)

@@ -66,6 +66,11 @@ class StockLowering:
             lib.ggml_build_forward_expand(graph, node)
         return graph, sources + results
 
+    @property
+    def description_bytes(self) -> int:
+        """Roughly: its contexts, the graph's tables, and what Python holds for each node."""
+        return (2 * self.nodes + NODES_PER_CONTEXT) * TENSOR_BYTES
+
     def visit(self, order: Sequence[Tensor]) -> None:
         for x in order:
             self.values[x] = None if isinstance(x, Resident) else self.lower(x)
