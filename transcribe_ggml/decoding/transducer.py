@@ -117,7 +117,7 @@ class Transducer:
             if going := [i for i in states if n + 1 < len(steps[i])]:
                 following = self.after(backend, [states[i] for i in going], [steps[i][n][0] for i in going])
                 states = dict(zip(going, following, strict=True))
-        return EVIDENCE_WEIGHT * np.array([scores[-1] for scores in best])
+        return np.array([EVIDENCE_WEIGHT * scores[-1] for scores in best])
 
     def likelihoods(self, backend: Backend, rows: Sequence[Array], tokens: Sequence[int]) -> list[Array]:
         """The log-probability of each token at its rows. The likeliest one's probability gives the softmax's scale."""
