@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, cast
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from .samples import ArrayReader, Resampler, mono
 if TYPE_CHECKING:
     import av
 
-Source = str | os.PathLike[str] | bytes | BinaryIO | Array
+Source: TypeAlias = "str | os.PathLike[str] | bytes | BinaryIO | Array | Recording"
 Gap = int  # this many samples have no sound
 JITTER = 0.05  # seconds by which a container's times may wander
 MOST_FAILURES = 1000  # in a row, after which nothing more is coming
@@ -44,6 +44,12 @@ class Recording:
         self._riff_size = 0
 
     def __iter__(self) -> Iterator[Array | Gap]:
+        if isinstance(inner := self.source, Recording):  # of a subclass, which watches or trims what it reads
+            self.name, self.damage = inner.name, inner.damage
+            for block in inner:
+                self.expected = inner.expected
+                yield block
+            return
         if isinstance(self.source, np.ndarray):
             reader = ArrayReader(self.sample_rate)
             self.expected = max(self.source.shape, default=0) / self.sample_rate
