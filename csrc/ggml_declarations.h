@@ -43,6 +43,7 @@ struct ggml_tensor *ggml_concat(struct ggml_context *, struct ggml_tensor *, str
 struct ggml_tensor *ggml_cont(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_relu(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_silu(struct ggml_context *, struct ggml_tensor *);
+struct ggml_tensor *ggml_gelu_erf(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_sigmoid(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_tanh(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_sqrt(struct ggml_context *, struct ggml_tensor *);
@@ -51,6 +52,10 @@ struct ggml_tensor *ggml_step(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_soft_max(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_sum_rows(struct ggml_context *, struct ggml_tensor *);
 struct ggml_tensor *ggml_argmax(struct ggml_context *, struct ggml_tensor *);
+struct ggml_tensor *ggml_top_k(struct ggml_context *, struct ggml_tensor *, int);
+struct ggml_tensor *ggml_clamp(struct ggml_context *, struct ggml_tensor *, float, float);
+struct ggml_tensor *ggml_set_rows(struct ggml_context *, struct ggml_tensor *, struct ggml_tensor *,
+                                  struct ggml_tensor *);
 struct ggml_tensor *ggml_norm(struct ggml_context *, struct ggml_tensor *, float);
 struct ggml_tensor *ggml_scale_bias(struct ggml_context *, struct ggml_tensor *, float, float);
 struct ggml_tensor *ggml_cast(struct ggml_context *, struct ggml_tensor *, enum ggml_type);

@@ -11,26 +11,28 @@ INLINE Ints paired(Floats low, Floats high) { return (rounded(low) & 0xffff) | r
 typedef int32_t Pair __attribute__((may_alias));
 typedef int16_t Shorts __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
 
-// out[QUERIES][vectors] = a[QUERIES][depth] times b[vectors][depth]. The strides of `a` and `out` count lanes.
-INLINE void pair_tile(int vectors, int depth, const Pair *a, int a_stride, const Ints *b, int b_stride, Pair *out,
-                      int out_stride) {
+// out[rows][vectors] = a[rows][depth] times b[vectors][depth]. The strides of `a` and `out` count lanes.
+INLINE void pair_tile(int rows, int vectors, int depth, const Pair *a, int a_stride, const Ints *b, int b_stride,
+                      Pair *out, int out_stride) {
     typedef int32_t Sum __attribute__((vector_size(4 * LANES)));
     Sum sums[QUERIES][PAIR_TILE_VECTORS] = {0};
     for (int k = 0; k < depth; k++)
-        UNROLL for (int r = 0; r < QUERIES; r++)
+        UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int i = 0; i < vectors; i++)
                 sums[r][i] = add_pair_products(sums[r][i], (Ints){0} + a[r * a_stride + k], b[i * b_stride + k]);
-    UNROLL for (int r = 0; r < QUERIES; r++)
+    UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int i = 0; i < vectors; i++) ((Ints *)(out + r * out_stride))[i] = sums[r][i];
 }
 
-static __attribute__((noinline)) void pair_product(int vectors, int depth, const Pair *a, int a_stride, const Ints *b,
-                                                   int b_stride, Pair *out, int out_stride) {
-#define PAIR_TILE(count) pair_tile(done = count, depth, a, a_stride, b, b_stride, out, out_stride)
+// Unless `rows` is 1, it does QUERIES of them.
+static __attribute__((noinline)) void pair_product(int rows, int vectors, int depth, const Pair *a, int a_stride,
+                                                   const Ints *b, int b_stride, Pair *out, int out_stride) {
+#define PAIR_TILE(rows, count) pair_tile(rows, done = count, depth, a, a_stride, b, b_stride, out, out_stride)
     for (int done; vectors > 0; vectors -= done, b += done * b_stride, out += done * LANES)
-        if (vectors >= PAIR_TILE_VECTORS) PAIR_TILE(PAIR_TILE_VECTORS);
-        else if (vectors >= 2) PAIR_TILE(2);
-        else PAIR_TILE(1);
+        if (vectors >= PAIR_TILE_VECTORS && rows == 1) PAIR_TILE(1, PAIR_TILE_VECTORS);
+        else if (vectors >= PAIR_TILE_VECTORS) PAIR_TILE(QUERIES, PAIR_TILE_VECTORS);
+        else if (vectors >= 2) PAIR_TILE(QUERIES, 2);
+        else PAIR_TILE(QUERIES, 1);
 }
 
 // Some rows of one head of one clip.
@@ -105,13 +107,15 @@ INLINE Floats scores_at(Scores s, int j) {
     return __builtin_convertvector(*(const Ints *)(s.dots + j), Floats) * *(const Floats *)(s.steps + j) * s.query_step;
 }
 
-// The softmax over `count` keys, times their values' steps, as int16. Returns what one of those is worth.
-static float weigh(Scores content, const Scores *position, const float *value_steps, int count, float *work,
-                   int16_t *out) {
+// The softmax over `count` keys, or those of them that are `seen`, times their values' steps, as int16. Returns what
+// one of those is worth.
+static float weigh(Scores content, const Scores *position, const float *seen, const float *value_steps, int count,
+                   float *work, int16_t *out) {
     Floats top = splat(-INFINITY), total = {0}, sum = {0}, peak = {0};
     for (int j = 0; j < count; j += LANES) {
         const Floats score = scores_at(content, j) + (position ? scores_at(*position, j) : splat(0));
-        top = larger(top, *(Floats *)(work + j) = choose(LANE_NUMBERS < count - j, score, splat(-INFINITY)));
+        const Ints counts = seen ? load(seen + j, count - j) > 0 : LANE_NUMBERS < count - j;
+        top = larger(top, *(Floats *)(work + j) = choose(counts, score, splat(-INFINITY)));
     }
     const float highest = lane_max(top);
     for (int j = 0; j < count; j += LANES) {
@@ -148,13 +152,30 @@ static int64_t lay_out(Scratch *s, uintptr_t start, const struct tg_options *o, 
 
 static int64_t attention_scratch(const struct tg_options *o, int keys) { return lay_out(&(Scratch){0}, 0, o, keys); }
 
-// The products of QUERIES queries with the packed columns from `first` to `end`.
+static Scratch scratch_of(struct ggml_tensor *result, const struct tg_options *o, int thread, int keys) {
+    Scratch s;
+    lay_out(&s, (uintptr_t)(floats(result) + o->rows * o->columns + thread * attention_scratch(o, keys)), o, keys);
+    return s;
+}
+
+// The products of up to QUERIES queries with the packed columns from `first` to `end`.
 static void multiply_queries(Rows q, Operand columns, int first, int end, Pair *staging, Pair *out, int stride,
                              float *steps) {
     const int pairs = pairs_in(q.width), skipped = first / LANES;
     pair_rows(q, 0, QUERIES, staging, steps);
-    pair_product(PARTS(end, LANES) - skipped, pairs, staging, pairs, columns.pairs + skipped * pairs, pairs,
+    pair_product(q.count, PARTS(end, LANES) - skipped, pairs, staging, pairs, columns.pairs + skipped * pairs, pairs,
                  out + skipped * LANES, stride);
+}
+
+// Writes one head of `rows` results: their weights times the values from `from`, which is even, to `to`.
+static void mix_values(const struct tg_options *o, const Scratch *s, int reach, int rows, int from, int to,
+                       const Ints *values, int stride, const float *worth, float *out) {
+    const int width = o->columns / o->heads, wide = PARTS(width, LANES) * LANES;
+    pair_product(rows, wide / LANES, PARTS(to - from, 2), s->weights + from / 2, reach / 2, values + from / 2, stride,
+                 s->staging, wide);
+    for (int r = 0; r < rows; r++, out += o->columns)
+        for (int i = 0; i < width; i += LANES)
+            store(out + i, __builtin_convertvector(*(Ints *)(s->staging + r * wide + i), Floats) * worth[r], width - i);
 }
 
 // Queries `start` to `end` of one head of one clip.
@@ -164,7 +185,7 @@ static void attend(struct ggml_tensor *result, const struct tg_options *o, const
     const struct ggml_tensor *position_q = result->src[3] ? result->src[3] : q, *positions = result->src[4];
     const float *lengths = floats(result->src[5]), *starts = floats(result->src[6]);
     const int keys = k->ne[1], past = keys - q->ne[1], reach = task_reach(o, keys);
-    const int width = o->columns / o->heads, column = head * width, wide = PARTS(width, LANES) * LANES;
+    const int width = o->columns / o->heads, column = head * width;
     const int length = lengths ? fmaxf(0, fminf(ceilf(lengths[clip]), keys)) : keys;
     const int hidden = starts ? fmaxf(0, fminf(ceilf(starts[clip]), length)) : 0;
     const float scale = 1 / sqrtf(width);
@@ -198,27 +219,18 @@ static void attend(struct ggml_tensor *result, const struct tg_options *o, const
                                      position_steps[r] * scale};
             int16_t *weights = (int16_t *)s->weights + r * reach;
             memset(weights + from, 0, (to + 1 - from) * sizeof *weights);
-            worth[r] =
-                weigh(content, positions ? &position : NULL, s->values.steps + first, count, s->work, weights + first);
+            worth[r] = weigh(content, positions ? &position : NULL, NULL, s->values.steps + first, count, s->work,
+                             weights + first);
         }
-        pair_product(wide / LANES, PARTS(to - from, 2), s->weights + from / 2, reach / 2, s->values.pairs + from / 2,
-                     reach / 2, s->staging, wide);
-        for (int r = 0; r < after - query; r++) {
-            float *out = (float *)result->data + (clip * q->ne[1] + query + r) * o->columns + column;
-            for (int i = 0; i < width; i += LANES)
-                store(out + i, __builtin_convertvector(*(Ints *)(s->staging + r * wide + i), Floats) * worth[r],
-                      width - i);
-        }
+        float *out = (float *)result->data + (clip * q->ne[1] + query) * o->columns + column;
+        mix_values(o, s, reach, after - query, from, to, s->values.pairs, reach / 2, worth, out);
     }
 }
 
 static void attention(struct ggml_tensor *result, int thread, int threads, void *options) {
     struct tg_options *o = options;
     const int queries = result->src[0]->ne[1], clips = result->src[0]->ne[2], keys = result->src[1]->ne[1];
-    Scratch scratch;
-    lay_out(&scratch, (uintptr_t)(floats(result) + o->rows * o->columns + thread * attention_scratch(o, keys)), o,
-            keys);
-
+    const Scratch scratch = scratch_of(result, o, thread, keys);
     int each = MIN(queries, PARTS(TASK_QUERIES, o->chunk) * o->chunk);
     while (each > 4 * QUERIES && clips * o->heads * PARTS(queries, each) < 2 * threads) each = PARTS(each, 2);
     const int tasks = PARTS(queries, each) * clips * o->heads;

@@ -8,7 +8,7 @@ enum {
     TG_TILE_ROWS = 6  // rows whose activations are stored together
 };
 
-enum tg_activation { TG_IDENTITY, TG_RELU, TG_SILU, TG_GLU };
+enum tg_activation { TG_IDENTITY, TG_RELU, TG_SILU, TG_GELU, TG_GLU };
 
 // One node's settings.
 struct tg_options {
@@ -25,6 +25,7 @@ struct tg_options {
     int stride, padding, bin_padding;  // depthwise_conv: the padding before, and that at both ends of the bins
 
     int heads, chunk, left, right;  // attention
+    int slots;                      // store and attend: of the cache
 
     int next_task;  // shared by the threads; 0 between runs
 };
@@ -40,9 +41,14 @@ struct tg_kernels {
     tg_op *depthwise_conv;  // x, kernel, [bias]
     tg_op *linear;          // quantized x, packed weight, [bias], [residual]
     tg_op *attention;       // q, k, v, [position queries], [positions], [lengths], [starts]
+    tg_op *store;           // cache, k, v, [slots]
+    tg_op *attend;          // q, seen, cache, [the store that it waits for]
 
-    // Floats that attention needs after its result, for each thread.
+    // Floats that attention and attend need after their result, for each thread.
     int64_t (*attention_scratch)(const struct tg_options *options, int keys);
+
+    // Floats in a cache for each head of each clip.
+    int64_t (*cache_floats)(int slots, int width);
 
     // Packs [outputs, depth] floats into tg_packed_bytes. The layout is the same for every instruction set.
     void (*pack)(const float *weight, int outputs, int depth, void *packed);

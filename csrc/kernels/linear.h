@@ -68,6 +68,7 @@ static void finish(const struct tg_options *o, int count, const Products *p, int
     if (count < TG_PANEL) FINISH_AS(o->activation, count);
     else if (o->activation == TG_IDENTITY) FINISH_AS(TG_IDENTITY, TG_PANEL);
     else if (o->activation == TG_SILU) FINISH_AS(TG_SILU, TG_PANEL);
+    else if (o->activation == TG_GELU) FINISH_AS(TG_GELU, TG_PANEL);
     else FINISH_AS(o->activation, TG_PANEL);
 }
 

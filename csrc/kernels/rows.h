@@ -82,13 +82,23 @@ static void softmax(struct ggml_tensor *result, int thread, int threads, void *o
 
 static void likeliest(struct ggml_tensor *result, int thread, int threads, void *options) {
     const struct tg_options *o = options;
-    const int classes = result->src[0]->ne[0];
+    const int classes = result->src[0]->ne[0], count = o->columns / 2;
     FOR_THIS_THREADS_ROWS(row) {
-        const float *x = floats(result->src[0]) + row * classes, top = row_max(x, classes);
-        int index = 0;
-        while (index < classes - 1 && x[index] != top) index++;
-        float *pair = (float *)result->data + 2 * row;
-        pair[0] = index, pair[1] = 1 / sum_of_exponentials(x, classes, top);
+        const float *x = floats(result->src[0]) + row * classes;
+        struct Choice { float index, value; } *best = (struct Choice *)result->data + row * count;
+        for (int i = 0; i < count; i++) best[i] = (struct Choice){0, -INFINITY};
+        for (int first = 0; first < classes; first += TG_GROUP) {
+            const int end = MIN(classes, first + TG_GROUP);
+            if (row_max(x + first, end - first) <= best[count - 1].value) continue;
+            for (int i = first; i < end; i++) {
+                int place = count;
+                for (; place && x[i] > best[place - 1].value; place--)
+                    if (place < count) best[place] = best[place - 1];
+                if (place < count) best[place] = (struct Choice){i, x[i]};
+            }
+        }
+        const float top = best[0].value, share = 1 / sum_of_exponentials(x, classes, top);
+        for (int i = 0; i < count; i++) best[i].value = expf(best[i].value - top) * share;
     }
 }
 

@@ -71,7 +71,15 @@ INLINE Floats power_of_two(Floats x) {
 INLINE Floats exponential(Floats x) { return power_of_two(x * (float)M_LOG2E); }
 INLINE Floats gated(Floats x, Floats gate) { return x / (1 + power_of_two(gate * (float)-M_LOG2E)); }
 
+// The normal distribution is the sigmoid of an odd function, fitted here. The result is good to 1e-5.
+INLINE Floats gelu(Floats x) {
+    const Floats s = smaller(x * x, splat(36));
+    const Floats fit = -2.30204804e+00f + s * (-1.05218514e-01f + s * (3.551679e-04f + s * (8.925545e-05f + s * -3.289058e-06f)));
+    return x / (1 + power_of_two(x * fit));
+}
+
 INLINE Floats activate(Floats x, enum tg_activation activation) {
+    if (activation == TG_GELU) return gelu(x);
     return activation == TG_SILU ? gated(x, x) : activation == TG_RELU ? larger(x, splat(0)) : x;
 }
 

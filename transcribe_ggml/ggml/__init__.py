@@ -2,6 +2,7 @@
 
 from .attention import Span, attention, within
 from .backend import KERNELS, Backend
+from .cache import Cache, after, attend, round_slots
 from .convolution import depthwise_conv
 from .device import Device, devices
 from .gguf_file import GgufFile
@@ -9,18 +10,21 @@ from .native import Array
 from .ops import (
     concat,
     floor,
+    gelu,
     glu,
     is_positive,
     layer_norm,
     likeliest,
     linear,
     pad,
+    pick,
     relu,
     sigmoid,
     silu,
     softmax,
     sqrt,
     tanh,
+    windows,
 )
 from .stock import Forms
 from .taps import recording, tap
@@ -28,8 +32,8 @@ from .tensor import Constant, Precomputed, Tensor, Variable, constant
 from .weights import Weights, derived
 
 __all__ = [
-    "KERNELS", "Array", "Backend", "Constant", "Device", "Forms", "GgufFile", "Precomputed", "Span", "Tensor",
-    "Variable", "Weights", "attention", "concat", "constant", "depthwise_conv", "derived", "devices", "floor", "glu",
-    "is_positive", "layer_norm", "likeliest", "linear", "pad", "recording", "relu", "sigmoid", "silu", "softmax",
-    "sqrt", "tanh", "tap", "within",
+    "KERNELS", "Array", "Backend", "Cache", "Constant", "Device", "Forms", "GgufFile", "Precomputed", "Span", "Tensor",
+    "Variable", "Weights", "after", "attend", "attention", "concat", "constant", "depthwise_conv", "derived", "devices",
+    "floor", "gelu", "glu", "is_positive", "layer_norm", "likeliest", "linear", "pad", "pick", "recording", "relu",
+    "round_slots", "sigmoid", "silu", "softmax", "sqrt", "tanh", "tap", "windows", "within",
 ]  # fmt: skip

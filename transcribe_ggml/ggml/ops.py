@@ -32,6 +32,10 @@ def silu(x: Tensor) -> Tensor:
     return Tensor("silu", x.shape, (x,))
 
 
+def gelu(x: Tensor) -> Tensor:
+    return Tensor("gelu", x.shape, (x,))
+
+
 def sigmoid(x: Tensor) -> Tensor:
     return Tensor("sigmoid", x.shape, (x,))
 
@@ -64,9 +68,25 @@ def softmax(x: Tensor) -> Tensor:
     return Tensor("softmax", x.shape, (x,))
 
 
-def likeliest(logits: Tensor) -> Tensor:
-    """[..., classes] to [..., 2]: the index of the largest logit, and its softmax probability."""
-    return Tensor("likeliest", (*logits.shape[:-1], 2), (logits,))
+def likeliest(logits: Tensor, count: int = 1) -> Tensor:
+    """[..., classes] to [..., 2 * count]: the index and the softmax probability of each largest logit, in any order."""
+    if count > logits.shape[-1]:
+        raise GraphError(f"{logits} has fewer than {count} classes")
+    return Tensor("likeliest", (*logits.shape[:-1], 2 * count), (logits,))
+
+
+def pick(x: Tensor, indices: Tensor) -> Tensor:
+    """One value from each row of [..., classes], given [...] of indices."""
+    require_shape("pick", "indices", indices, *x.shape[:-1])
+    return Tensor("pick", indices.shape, (x, indices))
+
+
+def windows(x: Tensor, size: int, stride: int) -> Tensor:
+    """[batch, time, channels] to [batch, windows, size * channels]: what a convolution multiplies."""
+    if x.ndim != 3 or stride < 1:
+        raise GraphError(f"cannot take windows of {x} at a stride of {stride}")
+    batch, time, channels = x.shape
+    return Tensor("windows", (batch, (time - size) // stride + 1, size * channels), (x,), stride)
 
 
 def concat(first: Tensor, second: Tensor, axis: int = -1) -> Tensor:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from . import ops
-from .attention import stock_attention
+from .attention import MASK_FLOOR, stock_attention
+from .cache import Cache, cache_of
 from .convolution import stock_conv
 from .native import Pointer, ffi, ggml_shape, lib, new_context
-from .tensor import Resident, Shape, Tensor, Variable, in_order
+from .tensor import Resident, Shape, Tensor, Variable, constant, in_order
 
 NODES_PER_CONTEXT = 256
 FLOAT_BYTES = 4
@@ -16,6 +17,7 @@ TENSOR_BYTES: int = lib.ggml_tensor_overhead()
 UNARY = {
     "relu": lib.ggml_relu,
     "silu": lib.ggml_silu,
+    "gelu": lib.ggml_gelu_erf,
     "sigmoid": lib.ggml_sigmoid,
     "tanh": lib.ggml_tanh,
     "sqrt": lib.ggml_sqrt,
@@ -41,6 +43,8 @@ class StockLowering:
         self.values: dict[Tensor, Any] = {}
         self.owned: list[object] = []  # native memory that the graph points into
         self.nodes = 0
+        self.stores: list[Pointer] = []  # into caches
+        self.shared: dict[tuple[object, ...], Pointer] = {}  # what every layer would make alike
 
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Pointer, list[Pointer]]:
         """The graph, and its nodes for the inputs and then the outputs."""
@@ -62,7 +66,7 @@ class StockLowering:
         graph = lib.ggml_new_graph_custom(context, capacity, False)
         for node in results:
             lib.ggml_set_output(node)
-        for node in sources + results + updates:  # listing the inputs gives an unused one its memory too
+        for node in sources + results + self.stores + updates:  # listing the inputs gives an unused one its memory too
             lib.ggml_build_forward_expand(graph, node)
         return graph, sources + results
 
@@ -126,6 +130,11 @@ class StockLowering:
     def biased(self, node: Pointer, bias: Tensor | None) -> Pointer:
         return node if bias is None else self.call(lib.ggml_add, node, self.dense(bias))
 
+    def indices(self, x: Tensor, count: int) -> Pointer:
+        """Clamped, in a copy, because ggml aborts on one that is out of range."""
+        inside = self.call(lib.ggml_clamp, self.call(lib.ggml_cont, self.node(x)), 0, count - 1)
+        return self.call(lib.ggml_cast, inside, lib.GGML_TYPE_I32)
+
     def lower_input(self, out: Tensor) -> Pointer:
         node = self.call(lib.ggml_new_tensor_4d, lib.GGML_TYPE_F32, *ggml_shape(out.shape))
         lib.ggml_set_input(node)
@@ -180,13 +189,55 @@ class StockLowering:
         return self.expand(x[..., :half] * ops.sigmoid(x[..., half:]))
 
     def lower_likeliest(self, out: Tensor, logits: Tensor) -> Pointer:
-        rows, classes = out.size // 2, logits.shape[-1]
+        rows, count, classes = out.size // out.shape[-1], out.shape[-1] // 2, logits.shape[-1]
         flat = self.reshaped(self.node(logits), (rows, classes))
-        index = self.reshaped(self.call(lib.ggml_argmax, flat), (rows, 1))
+        best = self.call(lib.ggml_argmax, flat) if count == 1 else self.call(lib.ggml_top_k, flat, count)
         probabilities = self.reshaped(self.call(lib.ggml_soft_max, flat), (rows, classes, 1))
-        probability = self.reshaped(self.call(lib.ggml_get_rows, probabilities, index), (rows, 1))
-        pairs = self.call(lib.ggml_concat, self.call(lib.ggml_cast, index, lib.GGML_TYPE_F32), probability, 0)
-        return self.reshaped(pairs, out.shape)
+        probability = self.call(lib.ggml_get_rows, probabilities, self.reshaped(best, (rows, count)))
+        index = self.reshaped(self.call(lib.ggml_cast, best, lib.GGML_TYPE_F32), (rows, count, 1))
+        return self.reshaped(self.call(lib.ggml_concat, index, probability, 0), out.shape)
+
+    def lower_pick(self, out: Tensor, x: Tensor, indices: Tensor) -> Pointer:
+        values = self.reshaped(self.node(x), (out.size, x.shape[-1], 1))
+        places = self.reshaped(self.indices(indices, x.shape[-1]), (out.size, 1))
+        return self.reshaped(self.call(lib.ggml_get_rows, values, places), out.shape)
+
+    def lower_windows(self, out: Tensor, x: Tensor, stride: int) -> Pointer:
+        source = self.dense(x)
+        view = self.call(
+            lib.ggml_view_4d, source, 1, *ggml_shape(out.shape)[1:], stride * source.nb[1], *source.nb[2:4], 0
+        )
+        view.ne[0] = out.shape[-1]  # ggml refuses a view with more values than its source
+        return view
+
+    def lower_after(self, out: Tensor, x: Tensor, *stores: Tensor) -> Pointer:
+        return self.node(x)
+
+    def lower_cache(self, cache: Cache) -> list[Pointer]:
+        return [self.node(cache.storage(name, *cache.shape)) for name in ("keys", "values")]
+
+    def lower_store(self, out: Tensor, cache: Tensor, k: Tensor, v: Tensor, slots: Tensor | None) -> list[Pointer]:
+        if (key := ("slots", slots, k.shape[1], out.shape[1])) not in self.shared:
+            self.shared[key] = self.indices(slots or constant(range(k.shape[1])), out.shape[1])
+        parts = zip(self.values[cache], (k, v), strict=True)
+        self.stores += [self.call(lib.ggml_set_rows, part, self.dense(x), self.shared[key]) for part, x in parts]
+        return self.stores[-2:]
+
+    def lower_attend(self, out: Tensor, q: Tensor, cache: Tensor, seen: Tensor) -> Pointer:
+        (batch, queries, _), slots, heads = q.shape, seen.shape[-1], cache_of(cache).heads
+        width = cache.shape[-1] // heads
+        if (key := ("mask", seen, queries)) not in self.shared:
+            floor = self.reshaped(self.expand((1 - seen) * MASK_FLOOR), (batch, 1, *seen.shape[1:]))
+            whole = self.repeated(floor, (batch, 1, queries, slots))
+            self.shared[key] = self.call(lib.ggml_cast, whole, lib.GGML_TYPE_F16)
+        k, v = (
+            self.call(lib.ggml_view_4d, x, width, slots, heads, batch, x.nb[1], width * x.nb[0], x.nb[2], 0)
+            for x in self.values[cache]
+        )
+        by_head = self.swapped(self.reshaped(self.node(q), (batch, queries, q.shape[-1] // width, width)), 1, 2)
+        node = self.call(lib.ggml_flash_attn_ext, by_head, k, v, self.shared[key], width**-0.5, 0, 0)
+        lib.ggml_prec_set_acc(node, lib.GGML_PREC_F32)
+        return self.reshaped(node, out.shape)
 
     def lower_depthwise_conv(self, out: Tensor, *arguments: Any) -> Any:
         return self.expand(stock_conv(out, *arguments, im2col=self.forms.im2col))

@@ -35,6 +35,8 @@ class Tensor:
                 continue
             if not isinstance(x, Tensor):
                 raise GraphError(f"{op} takes tensors, not {type(x).__name__}; wrap arrays in constant()")
+            if x.op in ("cache", "store") and op not in ("store", "attend", "after"):
+                raise GraphError(f"{op} cannot read a cache; only attend() can")
             if x.dtype != "f32" and (op, index) != ("linear", 1):
                 raise GraphError(f"{op} takes f32 values, not {x.dtype}, which only linear() takes, as its weight")
         self.op, self.shape, self.inputs, self.options = op, shape, inputs, options

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from .cache import Cache, cache_of
 from .native import Pointer, ffi, ggml_shape, lib
 from .packing import kernels_for, pack, shift_of
 from .stock import FLOAT_BYTES, Forms, StockLowering
 from .tensor import Constant, Resident, Shape, Tensor, constant
 
-ACTIVATIONS = {"relu": lib.TG_RELU, "silu": lib.TG_SILU, "glu": lib.TG_GLU}
+ACTIVATIONS = {"relu": lib.TG_RELU, "silu": lib.TG_SILU, "gelu": lib.TG_GELU, "glu": lib.TG_GLU}
 ALL_THREADS = -1
 
 
@@ -131,14 +132,39 @@ class TunedLowering(StockLowering):
         options = {"stride": stride, "padding": padding[0], "bin_padding": bin_padding}
         return Kernel("depthwise_conv", [*sources, self.optional(bias)], options)
 
+    def strided(self, x: Tensor | None) -> Pointer:
+        """For kernels that follow strides between rows, so that slices of a fused projection need no copy."""
+        node = ffi.NULL if x is None else self.node(x)
+        return node if not node or node.nb[0] == FLOAT_BYTES else self.contiguous(node)
+
+    def with_scratch(self, kernel: Kernel, out: Tensor, keys: int) -> Pointer:
+        scratch = self.kernels.attention_scratch(self.settings(kernel, out.shape), keys)
+        node = self.emit(kernel, out.shape, lib.GGML_TYPE_F32, (out.size + self.threads * scratch,))
+        return self.call(lib.ggml_view_4d, node, *ggml_shape(out.shape), *row_strides(out.shape), 0)
+
     def lower_attention(self, out: Tensor, *arguments: Any) -> Pointer:
         *tensors, heads, span = arguments
-        # The kernel follows strides between rows, so slices of a fused projection need no copy.
-        sources = [ffi.NULL if x is None else self.node(x) for x in tensors]
-        sources = [node if not node or node.nb[0] == FLOAT_BYTES else self.contiguous(node) for node in sources]
-        kernel = Kernel("attention", sources, {"heads": heads, **span._asdict()})
-        scratch = self.kernels.attention_scratch(self.settings(kernel, out.shape), tensors[1].shape[1])
-        node = self.emit(kernel, out.shape, lib.GGML_TYPE_F32, (out.size + self.threads * scratch,))
-        return self.reshaped(
-            self.call(lib.ggml_view_4d, node, out.size, 1, 1, 1, *[FLOAT_BYTES * out.size] * 3, 0), out.shape
-        )
+        kernel = Kernel("attention", [*map(self.strided, tensors)], {"heads": heads, **span._asdict()})
+        return self.with_scratch(kernel, out, tensors[1].shape[1])
+
+    def lower_cache(self, cache: Cache) -> Any:
+        batch, slots, channels = cache.shape
+        floats = self.kernels.cache_floats(slots, channels // cache.heads)
+        return self.node(cache.storage("packed", batch, cache.heads, floats))
+
+    def lower_store(self, out: Tensor, cache: Tensor, k: Tensor, v: Tensor, slots: Tensor | None) -> Any:
+        sources = [self.values[cache], self.strided(k), self.strided(v), self.optional(slots)]
+        kernel = Kernel("store", sources, {"heads": cache_of(cache).heads, "slots": out.shape[1]})
+        self.stores.append(self.emit(kernel, k.shape, lib.GGML_TYPE_F32, (1,)))
+        return self.values[cache], self.stores[-1]
+
+    def lower_attend(self, out: Tensor, q: Tensor, cache: Tensor, seen: Tensor) -> Pointer:
+        stored = self.values[cache] if cache.op == "store" else [self.values[cache]]
+        heads, slots = cache_of(cache).heads * q.shape[-1] // cache.shape[-1], cache.shape[1]
+        options = {"heads": heads, "slots": slots, "chunk": slots}
+        return self.with_scratch(Kernel("attend", [self.strided(q), self.dense(seen), *stored], options), out, slots)
+
+
+def row_strides(shape: Shape) -> list[int]:
+    """In bytes, of all but the innermost axis."""
+    return [FLOAT_BYTES * math.prod(ggml_shape(shape)[:axis]) for axis in (1, 2, 3)]
