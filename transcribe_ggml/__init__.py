@@ -15,10 +15,10 @@ from .errors import (
 from .ggml import Device, devices
 from .model import Model, load
 from .pipeline.stream import Stream
-from .transcript import Interrupted, Progress, Segment, Transcript, Update, Word
+from .transcript import Interrupted, Progress, Segment, Token, Transcript, Update, Word
 
 __all__ = [
     "AudioError", "BatchError", "Device", "DeviceError", "FormatError", "GraphError", "Interrupted", "Model",
-    "ModelError", "Progress", "Segment", "Stream", "TranscribeError", "Transcript", "Update", "VocabularyError", "Word",
-    "convert", "devices", "formats", "load",
+    "ModelError", "Progress", "Segment", "Stream", "Token", "TranscribeError", "Transcript", "Update",
+    "VocabularyError", "Word", "convert", "devices", "formats", "load",
 ]  # fmt: skip

@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +33,14 @@ def to_txt(transcript: Transcript) -> str:
     return "".join(f"{segment.text}\n" for segment in transcript.segments)
 
 
-def to_srt(transcript: Transcript) -> str:
+def srt_text(text: str) -> str:
     """SRT has no escapes, so an invisible character breaks up whatever a player would take for markup."""
+    return SRT_MARKUP.sub(lambda match: match[0] + WORD_JOINER, text).replace("<", "<" + WORD_JOINER)
 
-    def plain(text: str) -> str:
-        return SRT_MARKUP.sub(lambda match: match[0] + WORD_JOINER, text).replace("<", "<" + WORD_JOINER)
 
+def to_srt(transcript: Transcript) -> str:
     return "".join(
-        f"{number}\n{clock(cue.start, ',')} --> {clock(cue.end, ',')}\n" + plain("\n".join(cue.lines)) + "\n\n"
+        f"{number}\n{clock(cue.start, ',')} --> {clock(cue.end, ',')}\n" + srt_text("\n".join(cue.lines)) + "\n\n"
         for number, cue in enumerate(cues(transcript.segments), 1)
     )
 
@@ -66,7 +66,10 @@ def to_tsv(transcript: Transcript) -> str:
 
 
 def to_json(transcript: Transcript) -> str:
-    return json.dumps({"version": JSON_VERSION, **asdict(transcript)}, ensure_ascii=False) + "\n"
+    def stored(part: Any) -> dict[str, Any]:
+        return {field.name: getattr(part, field.name) for field in fields(part) if field.compare}
+
+    return json.dumps({"version": JSON_VERSION, **stored(transcript)}, ensure_ascii=False, default=stored) + "\n"
 
 
 FORMATS: dict[str, Callable[[Transcript], str]] = {

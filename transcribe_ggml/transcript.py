@@ -1,7 +1,18 @@
 """Results. Times are seconds on the recording's own timeline."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """Part of a word. Tokens that share a character count as one, and so do those that a vocabulary respelled."""
+
+    id: int
+    text: str
+    start: float
+    end: float
+    probability: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,6 +22,7 @@ class Word:
     end: float
     confidence: float
     spaced: bool = True  # False where no space comes before it, as within Chinese and Japanese
+    tokens: tuple[Token, ...] = field(default=(), compare=False, repr=False)  # not kept in JSON
 
 
 @dataclass(frozen=True, slots=True)

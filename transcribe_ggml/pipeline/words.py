@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ..audio import SAMPLE_RATE
 from ..audio.levels import STEP, windows
 from ..ggml import Array
 from ..text.spelling import Spelled
-from ..transcript import Segment, Word, joined
+from ..transcript import Segment, Token, Word, joined
 
 SENTENCE_END = re.compile(r"[.?!…。？！]\W*$")  # noqa: RUF001
 ABBREVIATION = re.compile(r"(Mr|Mrs|Ms|Dr|St|Prof|Sr|Jr|vs|[A-Z])\.|(\w\.){2,}")
@@ -36,13 +37,27 @@ def extent(level: Array, start: float, last: float, following: float) -> tuple[f
     return start + STEP_SECONDS * onset, end
 
 
+def parts(word: Spelled, start: float, end: float, offset: float, frame_seconds: float) -> tuple[Token, ...]:
+    """The word's tokens, which share its time between them."""
+    if "".join(word.pieces) != word.text:  # respelled
+        return (Token(word.tokens[0].id, word.text, start, end, min(token.probability for token in word.sounding)),)
+    marks = (min(round(offset + token.start * frame_seconds, 3), end) for token in word.tokens[1:])
+    spans = pairwise(accumulate([start, *marks, end], max))
+    return tuple(
+        Token(token.id, piece, *span, token.probability)
+        for token, piece, span in zip(word.tokens, word.pieces, spans, strict=True)
+    )
+
+
 def timed(spelled: Sequence[Spelled], offset: float, frame_seconds: float, level: Array, duration: float) -> list[Word]:
     words = []
     starts = [min(word.sounding[0].start * frame_seconds, duration - STEP_SECONDS) for word in spelled]
     for word, first, following in zip(spelled, starts, [*starts[1:], duration], strict=False):
         times = extent(level, first, word.sounding[-1].start * frame_seconds, following)
         start, end = (round(offset + time, 3) for time in times)
-        words.append(Word(word.text, start, end, round(min(t.probability for t in word.sounding), 4), word.spaced))
+        confidence = round(min(token.probability for token in word.sounding), 4)
+        tokens = parts(word, start, end, offset, frame_seconds)
+        words.append(Word(word.text, start, end, confidence, word.spaced, tokens))
     return words
 
 

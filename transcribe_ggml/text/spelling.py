@@ -27,6 +27,7 @@ class Spelled:
     end: int
     letters: list[Token] = field(default_factory=list)  # punctuation has no sound, and models emit it late
     tokens: list[Token] = field(default_factory=list)
+    pieces: list[str] = field(default_factory=list)  # what each of those adds to the text
 
     @property
     def sounding(self) -> list[Token]:
@@ -58,6 +59,7 @@ def spell(tokens: Sequence[Token], tokenizer: Tokenizer) -> list[Spelled]:
         word = words[-1]
         word.text, word.end = word.text + piece, index + 1
         word.tokens.append(token)
+        word.pieces.append(piece)
         if has_letters(piece):
             word.letters.append(token)
         first, spaced = index + 1, False

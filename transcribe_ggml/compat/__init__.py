@@ -1,0 +1,1 @@
+"""whisper.cpp's parameters, segments and formats, translated onto the one pipeline."""

@@ -1,0 +1,70 @@
+"""The part of a recording that whisper.cpp's offset and duration choose, read as it is needed."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..audio import SAMPLE_RATE
+from ..audio.recording import Gap, Recording, Source
+from ..ggml import Array
+from .parameters import Parameters
+
+if TYPE_CHECKING:
+    import av
+
+CENTISECOND = SAMPLE_RATE // 100  # in samples
+LOUDER = 1.1  # the ratio at which one channel is taken for the speaker
+
+
+class Excerpt(Recording):
+    """What comes before it is a gap, so that times stay on the recording's own timeline."""
+
+    def __init__(self, source: Source, parameters: Parameters) -> None:
+        super().__init__(source)
+        self.start = max(0, parameters.offset_t) * SAMPLE_RATE // 1000
+        self.end = self.start + parameters.duration * SAMPLE_RATE // 1000 if parameters.duration > 0 else math.inf
+        self.diarize = parameters.diarize
+        self.levels: list[tuple[int, Array]] = []  # of stereo blocks: the first centisecond, and [2, centiseconds]
+
+    def __iter__(self) -> Iterator[Array | Gap]:
+        position = 0
+        for block in super().__iter__():
+            size = block if isinstance(block, Gap) else block.size
+            first, last = (int(min(max(edge - position, 0), size)) for edge in (self.start, self.end))
+            if self.expected:
+                self.expected = min(self.expected, self.end / SAMPLE_RATE)
+            if first < last:
+                if 0 < self.start == position + first:
+                    yield self.start
+                yield last - first if isinstance(block, Gap) else block[first:last]
+            if (position := position + size) >= self.end:
+                return
+
+    def _blocks(self, container: av.container.InputContainer) -> Iterator[Array | Gap]:
+        position = 0
+        for block in super()._blocks(container):
+            if self.diarize and not isinstance(block, Gap) and len(block) == 2:
+                level = np.add.reduceat(np.abs(block), np.arange(0, block.shape[1], CENTISECOND), axis=1)
+                self.levels.append((position // CENTISECOND, level))
+            position += block if isinstance(block, Gap) else block.shape[1]
+            yield block
+
+    def speaker(self, t0: int, t1: int) -> str | None:
+        """The louder channel between two times in centiseconds: "0", "1", or "?" for neither."""
+        if not self.diarize:
+            return None
+        first, last = (bisect_right(self.levels, time, key=lambda entry: entry[0]) for time in (t0, t1))
+        sums = (level[:, max(0, t0 - at) : t1 - at].sum(1) for at, level in self.levels[max(0, first - 1) : last])
+        left, right = sum(sums, np.zeros(2))
+        return "0" if left > LOUDER * right else "1" if right > LOUDER * left else "?"
+
+    def percent(self, seconds: float) -> int:
+        """How much of the excerpt lies before a time. 0 where the source does not say how long it is."""
+        start = self.start / SAMPLE_RATE
+        length = (self.expected or 0) - start
+        return max(0, min(100, round(100 * (seconds - start) / length))) if length > 0 else 0

@@ -1,0 +1,57 @@
+"""One call of whisper.cpp's `whisper_full`, made on a Model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..audio.recording import Source
+from ..model import Model
+from ..transcript import Progress, Transcript
+from .excerpt import Excerpt
+from .models import is_whisper
+from .parameters import Parameters
+from .segments import Segment, wrapped
+
+
+@dataclass(frozen=True)
+class Result:
+    segments: Sequence[Segment]
+    language: str  # the one that was asked for, where the model does not tell
+    transcript: Transcript  # with the duration and any damage
+    language_probabilities: dict[str, float] = field(default_factory=dict)  # only with `detect_language`
+
+
+def keywords(model: Model, parameters: Parameters) -> dict[str, Any]:
+    """For `Model.transcribe`."""
+    language = parameters.language or ("en" if is_whisper(model) else None)
+    english_only = model.languages == ("en",)
+    chosen: dict[str, Any] = {"language": "en" if english_only and is_whisper(model) else language}
+    if parameters.translate and not english_only:
+        chosen["translate"] = True
+    if parameters.prompt:
+        chosen["prompt"] = parameters.prompt
+    return chosen
+
+
+def transcribe(
+    model: Model,
+    source: Source,
+    parameters: Parameters,
+    progress: Callable[[int, Sequence[Segment]], None] | None = None,
+) -> Result:
+    """After each chunk `progress` gets the percentage done and the new segments. An exception from it ends the call."""
+    excerpt = Excerpt(source, parameters)
+    if parameters.detect_language:
+        probabilities = model.detect_language(excerpt)
+        language = next(iter(probabilities))
+        return Result([], language, Transcript("", language, excerpt.expected or 0, ()), probabilities)
+    segments: list[Segment] = []
+
+    def report(update: Progress) -> None:
+        new = [replace(s, speaker=excerpt.speaker(s.t0, s.t1)) for s in wrapped(update.segments, parameters)]
+        segments.extend(new)
+        if progress:
+            progress(excerpt.percent(update.done), new)
+
+    transcript = model.transcribe(excerpt, progress=report, **keywords(model, parameters))
+    return Result(segments, transcript.language or parameters.language or "en", transcript)

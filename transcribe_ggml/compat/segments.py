@@ -1,0 +1,75 @@
+"""Segments as whisper.cpp has them: times in centiseconds, and text with its own leading space."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from .. import transcript
+from .parameters import Parameters
+
+LEAST_PROBABILITY = 1e-10
+
+
+class Token(NamedTuple):
+    id: int
+    text: str
+    t0: int
+    t1: int
+    p: float
+
+
+@dataclass(frozen=True)
+class Segment:
+    tokens: tuple[Token, ...]
+    speaker: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(token.text for token in self.tokens)
+
+    @property
+    def t0(self) -> int:
+        return self.tokens[0].t0
+
+    @property
+    def t1(self) -> int:
+        return self.tokens[-1].t1
+
+    @property
+    def mean_log_probability(self) -> float:
+        return fmean(math.log(max(token.p, LEAST_PROBABILITY)) for token in self.tokens)
+
+
+def tokens_of(word: transcript.Word) -> list[Token]:
+    def centiseconds(time: float) -> int:
+        return round(100 * min(max(time, word.start), word.end))
+
+    return [
+        Token(
+            token.id,
+            " " * (word.spaced and not index) + token.text,
+            centiseconds(token.start),
+            centiseconds(token.end),
+            token.probability,
+        )
+        for index, token in enumerate(word.tokens)
+    ]
+
+
+def wrapped(segments: Iterable[transcript.Segment], parameters: Parameters) -> Iterator[Segment]:
+    """Our segments, each broken before the token or word that would make it too long."""
+    most_characters, most_tokens = (n if n > 0 else math.inf for n in (parameters.max_len, parameters.max_tokens))
+    for segment in segments:
+        words = [tokens_of(word) for word in segment.words]
+        line: list[Token] = []
+        length = 0
+        for unit in words if parameters.split_on_word else ([token] for word in words for token in word):
+            size = sum(len(token.text) for token in unit)
+            if line and (length + size > most_characters or len(line) + len(unit) > most_tokens):
+                yield Segment(tuple(line))
+                line, length = [], 0
+            line += unit
+            length += size
+        yield Segment(tuple(line))
