@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain, pairwise
 from pathlib import Path
@@ -40,12 +40,13 @@ class Recording:
         )
         self.expected: float | None = None  # seconds, known once the first block is out
         self.damage: list[tuple[float, float]] = []
+        self.watch: Callable[[Array | Gap], None] | None = None  # sees a file's channels before they are mixed
         self._time = 0.0  # at the end of what is decoded
         self._riff_size = 0
 
     def __iter__(self) -> Iterator[Array | Gap]:
         if isinstance(inner := self.source, Recording):  # of a subclass, which watches or trims what it reads
-            self.name, self.damage = inner.name, inner.damage
+            self.name, self.damage, inner.watch = inner.name, inner.damage, self.watch
             for block in inner:
                 self.expected = inner.expected
                 yield block
@@ -60,6 +61,8 @@ class Recording:
         try:
             with ExitStack() as stack:
                 for block in self._blocks(stack.enter_context(self._container(stack))):
+                    if self.watch:
+                        self.watch(block)
                     yield block if isinstance(block, Gap) else mono(block, self.name)
         except av.FFmpegError as error:
             raise AudioError(

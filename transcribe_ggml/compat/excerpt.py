@@ -1,11 +1,8 @@
-"""The part of a recording that whisper.cpp's offset and duration choose, read as it is needed."""
-
-from __future__ import annotations
+"""The part of a recording that whisper.cpp's offset and duration choose, and who speaks in it."""
 
 import math
 from bisect import bisect_right
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +10,6 @@ from ..audio import SAMPLE_RATE
 from ..audio.recording import Gap, Recording, Source
 from ..ggml import Array
 from .parameters import Parameters
-
-if TYPE_CHECKING:
-    import av
 
 CENTISECOND = SAMPLE_RATE // 100  # in samples
 LOUDER = 1.1  # the ratio at which one channel is taken for the speaker
@@ -28,8 +22,6 @@ class Excerpt(Recording):
         super().__init__(source)
         self.start = max(0, parameters.offset_t) * SAMPLE_RATE // 1000
         self.end = self.start + parameters.duration * SAMPLE_RATE // 1000 if parameters.duration > 0 else math.inf
-        self.diarize = parameters.diarize
-        self.levels: list[tuple[int, Array]] = []  # of stereo blocks: the first centisecond, and [2, centiseconds]
 
     def __iter__(self) -> Iterator[Array | Gap]:
         position = 0
@@ -45,26 +37,29 @@ class Excerpt(Recording):
             if (position := position + size) >= self.end:
                 return
 
-    def _blocks(self, container: av.container.InputContainer) -> Iterator[Array | Gap]:
-        position = 0
-        for block in super()._blocks(container):
-            if self.diarize and not isinstance(block, Gap) and len(block) == 2:
-                level = np.add.reduceat(np.abs(block), np.arange(0, block.shape[1], CENTISECOND), axis=1)
-                self.levels.append((position // CENTISECOND, level))
-            position += block if isinstance(block, Gap) else block.shape[1]
-            yield block
-
-    def speaker(self, t0: int, t1: int) -> str | None:
-        """The louder channel between two times in centiseconds: "0", "1", or "?" for neither."""
-        if not self.diarize:
-            return None
-        first, last = (bisect_right(self.levels, time, key=lambda entry: entry[0]) for time in (t0, t1))
-        sums = (level[:, max(0, t0 - at) : t1 - at].sum(1) for at, level in self.levels[max(0, first - 1) : last])
-        left, right = sum(sums, np.zeros(2))
-        return "0" if left > LOUDER * right else "1" if right > LOUDER * left else "?"
-
     def percent(self, seconds: float) -> int:
         """How much of the excerpt lies before a time. 0 where the source does not say how long it is."""
         start = self.start / SAMPLE_RATE
         length = (self.expected or 0) - start
         return max(0, min(100, round(100 * (seconds - start) / length))) if length > 0 else 0
+
+
+class Channels:
+    """The levels of a stereo recording's two sides, noted as its blocks go by."""
+
+    def __init__(self) -> None:
+        self.position = 0
+        self.levels: list[tuple[int, Array]] = []  # each block's first centisecond, and its [2, centiseconds]
+
+    def note(self, block: Array | Gap) -> None:
+        if not isinstance(block, Gap) and len(block) == 2:
+            level = np.add.reduceat(np.abs(block), np.arange(0, block.shape[1], CENTISECOND), axis=1)
+            self.levels.append((self.position // CENTISECOND, level))
+        self.position += block if isinstance(block, Gap) else block.shape[1]
+
+    def speaker(self, t0: int, t1: int) -> str:
+        """The louder channel between two times in centiseconds: "0", "1", or "?" for neither."""
+        first, last = (bisect_right(self.levels, time, key=lambda entry: entry[0]) for time in (t0, t1))
+        sums = (level[:, max(0, t0 - at) : t1 - at].sum(1) for at, level in self.levels[max(0, first - 1) : last])
+        left, right = sum(sums, np.zeros(2))
+        return "0" if left > LOUDER * right else "1" if right > LOUDER * left else "?"

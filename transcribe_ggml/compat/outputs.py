@@ -36,13 +36,8 @@ def csv_text(text: str) -> str:
     return '"' + " " * text.startswith(FORMULA_STARTS) + text.replace('"', '""') + '"'
 
 
-def to_text(segments: Sequence[Segment]) -> str:
-    """whisper-server's text, whose lines keep their leading space."""
-    return "".join(f"{speaker_label(segment)}{segment.text}\n" for segment in segments)
-
-
 def to_txt(segments: Sequence[Segment]) -> str:
-    return "".join(f"{speaker_label(segment)}{segment.text}\n".lstrip(" ") for segment in segments)
+    return "".join(f"{speaker_label(segment)}{segment.text}\n" for segment in segments)
 
 
 def to_vtt(segments: Sequence[Segment]) -> str:

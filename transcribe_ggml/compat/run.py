@@ -7,7 +7,7 @@ from typing import Any
 from ..audio.recording import Source
 from ..model import Model
 from ..transcript import Progress, Transcript
-from .excerpt import Excerpt
+from .excerpt import Channels, Excerpt
 from .models import is_whisper
 from .parameters import Parameters
 from .segments import Segment, wrapped
@@ -46,9 +46,13 @@ def transcribe(
         language = next(iter(probabilities))
         return Result([], language, Transcript("", language, excerpt.expected or 0, ()), probabilities)
     segments: list[Segment] = []
+    channels = Channels()
+    excerpt.watch = channels.note if parameters.diarize else None
 
     def report(update: Progress) -> None:
-        new = [replace(s, speaker=excerpt.speaker(s.t0, s.t1)) for s in wrapped(update.segments, parameters)]
+        new = list(wrapped(update.segments, parameters))
+        if parameters.diarize:
+            new = [replace(segment, speaker=channels.speaker(segment.t0, segment.t1)) for segment in new]
         segments.extend(new)
         if progress:
             progress(excerpt.percent(update.done), new)
