@@ -1,4 +1,4 @@
-"""Checkpoints as transformers, NeMo and FunASR save them, read without torch."""
+"""Checkpoints as transformers, NeMo, FunASR and whisper.cpp save them, read without torch."""
 
 import json
 import pickle
@@ -20,9 +20,10 @@ from safetensors import SafetensorError, safe_open
 
 from ..errors import ModelError
 from ..families import families
-from ..families.base import Contents, Family, Stored
+from ..families.base import Checkpoint, Contents, Family, Stored
 from ..ggml import Array
 from .cache import cache_folder
+from .legacy import LegacyFile, is_legacy
 from .torch_file import torch_tensors
 
 # Each configuration file, and its key for the kind of model.
@@ -68,6 +69,14 @@ def model_card(readme: Path) -> dict[str, Any]:
     return {"general.languages": codes, "general.license": card.get("license")}
 
 
+def family_of(model_type: str, name: str) -> type[Family]:
+    for family in families():
+        if model_type in family.model_types:
+            return family
+    known = ", ".join(kind for family in families() for kind in family.model_types)
+    raise ModelError(f"{name} is a {model_type!r} model; the supported types are {known}")
+
+
 def configuration(folder: Path, name: str) -> tuple[type[Family], dict[str, Any]]:
     for filename, key in CONFIGURATIONS.items():
         try:
@@ -75,11 +84,7 @@ def configuration(folder: Path, name: str) -> tuple[type[Family], dict[str, Any]
             model_type = config[key].rpartition(".")[2]
         except DAMAGE:
             continue
-        for family in families():
-            if model_type in family.model_types:
-                return family, config
-        known = ", ".join(kind for family in families() for kind in family.model_types)
-        raise ModelError(f"{name} is a {model_type!r} model; the supported types are {known}")
+        return family_of(model_type, name), config
     raise ModelError(f"{name} has no config.json that names a model type; give a checkpoint's folder or .nemo file")
 
 
@@ -93,22 +98,30 @@ def unpack_nemo(archive: Path, folder: Path) -> None:
                         shutil.copyfileobj(content, out)
 
 
+def open_checkpoint(path: Path, name: str, stack: ExitStack) -> tuple[type[Family], Checkpoint]:
+    if is_legacy(path):
+        checkpoint = LegacyFile(path)
+        return family_of(checkpoint.config["model_type"], name), checkpoint
+    folder = path
+    if not path.is_dir():
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        folder = Path(stack.enter_context(TemporaryDirectory(dir=cache_folder())))
+        unpack_nemo(path, folder)
+    family, config = configuration(folder, name)
+    return family, Folder(folder, config)
+
+
 @contextmanager
 def publishers_contents(path: Path, name: str) -> Iterator[Contents]:
-    """The checkpoint in a folder or a .nemo archive, converted. Its tensors can be read while this is open."""
+    """The checkpoint in a folder, .nemo archive or .bin file, converted. Its tensors can be read while this is open."""
     with ExitStack() as stack:
         try:
-            folder, card = path, {}
-            if (
-                path.is_dir() or path.parent.parent.name == "snapshots"
-            ):  # beside a loose archive, a README is not its own
+            card = {}
+            # Beside a loose file, a README is not its own.
+            if path.is_dir() or path.parent.parent.name == "snapshots":
                 card = model_card((path if path.is_dir() else path.parent) / "README.md")
-            if not path.is_dir():
-                cache_folder().mkdir(parents=True, exist_ok=True)
-                folder = Path(stack.enter_context(TemporaryDirectory(dir=cache_folder())))
-                unpack_nemo(path, folder)
-            family, config = configuration(folder, name)
-            contents = family.convert(Folder(folder, config))
+            family, checkpoint = open_checkpoint(path, name, stack)
+            contents = family.convert(checkpoint)
         except DAMAGE + ARCHIVE_DAMAGE as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
             raise ModelError(f"cannot convert {name}: {cause}; check that the checkpoint is whole") from error

@@ -10,11 +10,12 @@ from ..families.base import Alias, Contents, Stored
 from ..files import atomic
 from ..ggml import GgufFile
 from .cache import cache_path, cached, fingerprint
+from .legacy import is_legacy
 from .quantize import DEFAULT_QUANT, QUANTS, quant_name
 
 DEFAULT_MODEL = "granite-5"
 CONVERTER_VERSION = 1  # raise it whenever the same checkpoint would convert to other bytes
-REPOSITORY_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf|\.nemo)")
+REPOSITORY_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf|\.nemo)(?<!\.bin)")
 
 ModelName = str | os.PathLike[str]
 
@@ -36,7 +37,9 @@ def locate(model: ModelName) -> Path | str:
         return path.resolve()
     if isinstance(model, str) and REPOSITORY_ID.fullmatch(model):
         return model
-    choices = f"{', '.join(aliases())}, a Hub repository, a checkpoint folder, or a .gguf or .nemo file"
+    choices = (
+        f"{', '.join(aliases())}, a Hub repository, a checkpoint folder, or a .gguf, .nemo or whisper.cpp .bin file"
+    )
     raise ModelError(f"there is no model {os.fspath(model)!r}; choose {choices}")
 
 
@@ -56,7 +59,7 @@ def write(source: Path | str, quant: str, path: Path) -> None:
 
 
 def is_gguf(path: Path) -> bool:
-    return not path.is_dir() and path.suffix != ".nemo"
+    return not path.is_dir() and path.suffix != ".nemo" and not is_legacy(path)
 
 
 def cached_quants(alias: Alias) -> list[str]:
