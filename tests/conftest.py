@@ -1,5 +1,7 @@
 import os
+import shutil
 from functools import cache
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -81,6 +83,25 @@ def granite():
 def real(request, granite):
     """A CTC model and a transducer, on their publishers' weights."""
     return granite if request.param == "granite-5" else tg.load(request.param)
+
+
+@pytest.fixture(scope="session")
+def whisper_folder():
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download("openai/whisper-tiny", allow_patterns=["*.json", "model.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def whisper_bin(whisper_folder, tmp_path_factory):
+    """whisper-tiny in whisper.cpp's format."""
+    from legacy_writer import write_bin
+
+    return write_bin(whisper_folder, tmp_path_factory.mktemp("legacy") / "ggml-tiny.bin")
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 @pytest.fixture

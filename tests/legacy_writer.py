@@ -59,7 +59,7 @@ def write_bin(folder, path, half=True):
         file.write(integers(len(vocabulary)))
         for piece in sorted(vocabulary, key=vocabulary.get):
             file.write(integers(len(piece)) + bytes(map(byte_of.get, piece)))
-        for name, values in load_file(Path(folder, "model.safetensors")).items():
+        for name, values in sorted(load_file(Path(folder, "model.safetensors")).items()):
             if name != "proj_out.weight":  # the same as the token embedding
                 file.write(tensor_record(name, values, half))
     return path
