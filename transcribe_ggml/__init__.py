@@ -2,6 +2,7 @@
 
 from . import formats
 from .checkpoints.resolve import convert
+from .decoding.search import Decoding
 from .errors import (
     AudioError,
     BatchError,
@@ -18,7 +19,7 @@ from .pipeline.stream import Stream
 from .transcript import Interrupted, Progress, Segment, Token, Transcript, Update, Word
 
 __all__ = [
-    "AudioError", "BatchError", "Device", "DeviceError", "FormatError", "GraphError", "Interrupted", "Model",
-    "ModelError", "Progress", "Segment", "Stream", "Token", "TranscribeError", "Transcript", "Update",
+    "AudioError", "BatchError", "Decoding", "Device", "DeviceError", "FormatError", "GraphError", "Interrupted",
+    "Model", "ModelError", "Progress", "Segment", "Stream", "Token", "TranscribeError", "Transcript", "Update",
     "VocabularyError", "Word", "convert", "devices", "formats", "load",
 ]  # fmt: skip

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from .audio import SAMPLE_RATE
 from .audio.recording import Recording, Source
 from .checkpoints.packed import map_packed_weights
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases, open_gguf
+from .decoding.search import Decoding
 from .decoding.vocabulary import Vocabulary
 from .errors import AudioError, BatchError, ModelError
 from .families import family_for
@@ -18,7 +21,8 @@ from .ggml import Backend, Device, GgufFile
 from .ggml.backend import DryRun
 from .nn.silero import SpeechDetector
 from .pipeline import run
-from .pipeline.hearing import TOO_SHORT, Ear
+from .pipeline.chunks import Cutter
+from .pipeline.hearing import TOO_SHORT, Ear, prepared
 from .pipeline.stream import Stream
 from .transcript import Progress, Transcript
 
@@ -31,6 +35,8 @@ class Model:
     def __init__(self, family: Family) -> None:
         self.device: Device = family.backend.device
         self.languages: tuple[str, ...] = family.languages  # empty where the checkpoint does not say
+        self.translates: bool = family.translates
+        self.metadata: Mapping[str, Any] = MappingProxyType(family.metadata)
         self._parts: tuple[Family, SpeechDetector] | None = family, SpeechDetector(family.backend)
 
     def __enter__(self) -> Model:
@@ -51,10 +57,13 @@ class Model:
         language: str | None = None,
         vocabulary: Iterable[str] | None = None,
         itn: bool = True,
+        translate: bool = False,
+        prompt: str | None = None,
+        decoding: Decoding | None = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> Transcript:
         """`source` is a path, bytes, a binary file, or an array of samples at `sample_rate`."""
-        ear = self._ear(language, vocabulary, itn)
+        ear = self._ear(language, vocabulary, itn, translate, prompt, decoding)
         (result,) = run.transcribe(ear, [Recording(source, sample_rate)], progress)
         if isinstance(result, AudioError):
             raise result
@@ -68,12 +77,15 @@ class Model:
         language: str | None = None,
         vocabulary: Iterable[str] | None = None,
         itn: bool = True,
+        translate: bool = False,
+        prompt: str | None = None,
+        decoding: Decoding | None = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> list[Transcript]:
         """A transcript for each source, in order. If some cannot be read, a BatchError brings the rest."""
         if isinstance(sources, str | bytes):
             raise AudioError("transcribe_batch takes a list of sources; call transcribe for one")
-        ear = self._ear(language, vocabulary, itn)
+        ear = self._ear(language, vocabulary, itn, translate, prompt, decoding)
         results = run.transcribe(ear, (Recording(source, sample_rate) for source in sources), progress)
         if errors := [result for result in results if isinstance(result, AudioError)]:
             raise BatchError(f"{len(errors)} of {len(results)} sources failed, the first: {errors[0]}", results)
@@ -86,30 +98,51 @@ class Model:
         language: str | None = None,
         vocabulary: Iterable[str] | None = None,
         itn: bool = True,
+        translate: bool = False,
+        prompt: str | None = None,
+        decoding: Decoding | None = None,
         latency: float | None = None,
     ) -> Stream:
         """For live speech. `latency` is the seconds of audio between two updates."""
         if latency is not None and not 0 < latency <= LONGEST_LATENCY:
             raise ModelError(f"a latency of {latency} s is out of range; give up to {LONGEST_LATENCY:g} s")
-        return Stream(self._ear(language, vocabulary, itn), sample_rate, latency)
+        return Stream(self._ear(language, vocabulary, itn, translate, prompt, decoding), sample_rate, latency)
+
+    def detect_language(self, source: Source, *, sample_rate: int = SAMPLE_RATE) -> dict[str, float]:
+        """The probability of each language in the first stretch of sound, the likeliest first."""
+        family = self._family
+        if len(self.languages) == 1:
+            return {self.languages[0]: 1.0}
+        chunks = Cutter(family.longest_seconds, family.chunk_seconds, pads=True).cut(Recording(source, sample_rate))
+        clips = (prepared(chunk, None)[0].samples for chunk in chunks)
+        clip = next((clip for clip in clips if clip.size >= TOO_SHORT), np.zeros(TOO_SHORT, np.float32))
+        return dict(sorted(family.detect_language(clip).items(), key=lambda item: -item[1]))
+
+    def _open_parts(self) -> tuple[Family, SpeechDetector]:
+        if not (parts := self._parts):
+            raise ModelError("this model is closed; load it again")
+        return parts
 
     @property
     def _family(self) -> Family:
-        return self._ear(None, (), True).family
+        return self._open_parts()[0]
 
-    def _ear(self, language: str | None, vocabulary: Iterable[str] | None, itn: bool) -> Ear:
-        if not (parts := self._parts):
-            raise ModelError("this model is closed; load it again")
-        family, detector = parts
-        return Ear(
-            family,
-            detector,
-            Options(
-                self._language(language),
-                itn,
-                Vocabulary(() if vocabulary is None else vocabulary, family.tokenizer) or None,
-            ),
-        )
+    def _ear(
+        self,
+        language: str | None,
+        vocabulary: Iterable[str] | None,
+        itn: bool,
+        translate: bool,
+        prompt: str | None,
+        decoding: Decoding | None,
+    ) -> Ear:
+        family, detector = self._open_parts()
+        if translate and not self.translates:
+            raise ModelError("this model cannot translate; use a multilingual Whisper, such as whisper-small")
+        hinted = "" if family.takes_prompts else prompt or ""
+        terms = Vocabulary(() if vocabulary is None else vocabulary, family.tokenizer, hinted) or None
+        options = Options(self._language(language), itn, terms, translate, prompt or "", decoding or Decoding())
+        return Ear(family, detector, options)
 
     def _language(self, language: str | None) -> str | None:
         """Takes "de", "DE" or "de-AT"."""

@@ -23,6 +23,7 @@ QUANTS = {
     "q4_k_m": Quant("q4_k", "q8_0", 15),
 }
 DEFAULT_QUANT = "q8_0"
+TABLES = ("enc.embed.weight", "enc.pos_emb.weight", "dec.pos_emb.weight")  # read, never multiplied
 ATTENTION_OUTPUT = re.compile(r"attn\.(out|linear_out)\.weight$")
 
 
@@ -35,7 +36,7 @@ def quant_name(quant: str) -> str:
 def storage_type(name: str, shape: tuple[int, ...], quant: Quant) -> str:
     if quant.matrices != "f32" and len(shape) == 3 and ".pointwise" in name:  # rows of one value fit no block
         return "f16"
-    if len(shape) != 2 or not name.endswith((".weight", ".Wx", ".Wh")) or name == "enc.embed.weight":
+    if len(shape) != 2 or not name.endswith((".weight", ".Wx", ".Wh")) or name in TABLES:
         return "f32"
     wanted = quant.attention_output if ATTENTION_OUTPUT.search(name) else quant.matrices
     return next(dtype for dtype in (wanted, "q8_0", "f16") if shape[-1] % quants.block_size(dtype) == 0)

@@ -19,6 +19,7 @@ from ..text.tokenizer import Tokenizer
 from . import Evidence, Question
 
 MOST_TERMS, LONGEST_TERM = 100_000, 200
+PROMPT_TERM_WORDS = 3
 SHORTEST_FUZZY = 4  # letters; shorter terms resemble too many words, and are only spelled as given
 LEAST_LIKENESS = 55  # percent
 CANDIDATES_PER_WORD = 0.15  # that the model is asked about
@@ -33,6 +34,18 @@ EDGES = re.compile(r"(\W*)(.*?)(\W*)", re.DOTALL)
 def spoken(term: str) -> str:
     """So that "C#" replaces "C sharp", and not every "C"."""
     return term.translate(SPOKEN_SYMBOLS)
+
+
+def terms_in(prompt: str) -> list[str]:
+    """Apps put their users' word lists in prompts. A sentence gives no terms."""
+    lines = (line.rpartition(": ")[2].strip() for line in re.split(r"\n|(?<=[.?!])\s", prompt))
+    lists = ([part.strip().removeprefix("and ") for part in re.split("[,;、，]", line.rstrip(".?!"))] for line in lines)  # noqa: RUF001
+    return [
+        term
+        for parts in lists
+        if all(len(part.split()) <= PROMPT_TERM_WORDS and len(part) <= LONGEST_TERM for part in parts)
+        for term in parts
+    ]
 
 
 @lru_cache(1 << 17)
@@ -56,10 +69,10 @@ class Candidate(NamedTuple):
 
 
 class Vocabulary:
-    def __init__(self, terms: Iterable[str], tokenizer: Tokenizer) -> None:
+    def __init__(self, terms: Iterable[str], tokenizer: Tokenizer, prompt: str = "") -> None:
         if isinstance(terms, str):
             raise VocabularyError(f"vocabulary takes a list of terms, not one string; write [{terms[:40]!r}]")
-        tidy = (" ".join(unicodedata.normalize("NFC", term).split()) for term in terms)
+        tidy = (" ".join(unicodedata.normalize("NFC", term).split()) for term in [*terms_in(prompt), *terms])
         self.terms = {key: term for term in tidy if (key := bare(spoken(term)))}
         if len(self.terms) > MOST_TERMS or any(len(term) > LONGEST_TERM for term in self.terms.values()):
             raise VocabularyError(

@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from ..decoding import Evidence, Token, ctc
+from ..decoding.search import Decoding
 from ..decoding.vocabulary import Vocabulary
+from ..errors import ModelError
 from ..ggml import Array, Backend, GgufFile, Tensor, Weights, likeliest, tap
 from ..nn.lengths import padded
 from ..text.tokenizer import Tokenizer
@@ -67,6 +69,10 @@ class Options:
     language: str | None = None
     itn: bool = True  # inverse text normalisation, where a model offers the choice
     vocabulary: Vocabulary | None = None
+    translate: bool = False
+    prompt: str = ""
+    decoding: Decoding = field(default_factory=Decoding)
+    expected: tuple[str | None, ...] = ()  # for each clip, the language of its recording so far
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,8 @@ class Recognition:
     language: str | None = None
     emotion: str | None = None
     event: str | None = None
+    is_whole: bool = True  # False where generating did not end, and the clip must be heard in parts
+    is_doubtful: bool = False  # the model suspects that nobody speaks, however sure it is of its words
 
 
 class Listener(Protocol):
@@ -90,11 +98,13 @@ class Family(ABC):
     aliases: ClassVar[dict[str, Alias]]
 
     frame_seconds: float  # between two encoder frames
-    longest_seconds: ClassVar[float] = 64  # that one pass transcribes well
-    chunk_seconds: ClassVar[float] = 20  # that a longer recording is cut to
+    longest_seconds: float = 64  # that one pass transcribes well
+    chunk_seconds: float = 20  # that a longer recording is cut to
+    pads_clips = False  # so that a short one costs as much as the longest
+    takes_prompts = translates = False
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
-        self.backend = backend
+        self.backend, self.metadata = backend, file.metadata
         self.weights = Weights(file.tensors)
         self.tokenizer = Tokenizer(file.metadata)
         self.languages: tuple[str, ...] = tuple(file.metadata.get("general.languages", ()))
@@ -130,6 +140,9 @@ class Family(ABC):
     @abstractmethod
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         """What is said in each clip of mono samples, run as one batch."""
+
+    def detect_language(self, clip: Array) -> dict[str, float]:
+        raise ModelError("this model gives no probabilities for languages; use a multilingual Whisper")
 
     def listen(self, options: Options, latency: float | None) -> Listener | None:
         """None unless the model was trained to stream."""

@@ -26,6 +26,7 @@ class Tensor:
     __slots__ = ("__weakref__", "inputs", "op", "options", "shape")
     __array_ufunc__ = None  # so that `numpy_scalar * tensor` comes to us
     dtype = "f32"
+    op: str
 
     def __init__(self, op: str, shape: Shape, inputs: tuple[Tensor | None, ...] = (), *options: Any) -> None:
         if not 1 <= len(shape) <= MAX_AXES or min(shape) < 1:

@@ -21,6 +21,21 @@ def feed_forward(w: Weights, x: Tensor) -> Tensor:
 
 
 @ggml.derived
+def as_matrix(w: Weights, quantized: bool) -> Tensor:
+    """A convolution's weight as [outputs, taps * inputs]."""
+    matrix = w.weight.numpy().swapaxes(1, 2).reshape(w.weight.shape[0], -1)
+    return ggml.constant(matrix, "q8_0" if quantized else "f32")
+
+
+def convolution(w: Weights, x: Tensor, stride: int, quantized: bool = False) -> Tensor:
+    """Over time, centred, from all channels to all."""
+    taps = w.weight.shape[2]
+    return ggml.linear(
+        ggml.windows(ggml.pad(x, 1, taps // 2, taps // 2), taps, stride), as_matrix(w, quantized), w.bias
+    )
+
+
+@ggml.derived
 def depthwise(w: Weights) -> tuple[Tensor, Tensor | None]:
     """A convolution's kernel with its channels last, and its bias."""
     return ggml.constant(np.moveaxis(w.weight.numpy()[:, 0], 0, -1)), w.bias

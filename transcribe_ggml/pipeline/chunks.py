@@ -33,10 +33,15 @@ class Chunk(NamedTuple):
 
 
 class Cutter:
-    """A recording of up to `longest` seconds stays whole; a longer one is cut into pieces of up to `usual`."""
+    """A recording of up to `longest` seconds stays whole; a longer one is cut into pieces of up to `usual`.
 
-    def __init__(self, longest: float, usual: float) -> None:
+    For a model that `pads` every piece to the longest, they are kept few.
+    """
+
+    def __init__(self, longest: float, usual: float, pads: bool = False) -> None:
         self.limit, self.usual = (round(seconds * SAMPLE_RATE / STEP) for seconds in (longest, usual))
+        self.shortest = self.usual * 3 // 4 if pads else self.usual // 3
+        self.dead_silence = DEAD_AIR if pads else DEAD_SILENCE
         self.start, self.held = 0, np.empty(0, np.float32)
 
     def cut(self, blocks: Iterable[Array | Gap]) -> Iterator[Chunk]:
@@ -69,7 +74,7 @@ class Cutter:
 
     def _next(self, level: Array) -> tuple[bool, int, int]:
         """Whether the next piece has sound, where it ends, and where the one after it starts."""
-        dead = dead_air(level, DEAD_AIR, DEAD_SILENCE)
+        dead = dead_air(level, DEAD_AIR, self.dead_silence)
         if dead[0]:
             end = level.size if dead.all() else int(dead.argmin())
             end -= MARGIN if end * STEP < self.held.size else 0
@@ -78,12 +83,24 @@ class Cutter:
         if end <= self.limit:
             return True, end, end
         self.limit = self.usual
-        first = self.usual // 3
-        quiet = windows(level[: self.usual], PAUSE).max(1)[first:]
-        pauses = quiet < speaking_level(level) - PAUSE_DEPTH
-        if pauses.any():  # a long pause, as between sentences, is quiet further out too
-            around = smoothed(level[: self.usual], 3 * PAUSE)[first + PAUSE // 2 :][: quiet.size]
-            ends = first + PAUSE // 2 + np.arange(quiet.size)
-            end = int(ends[np.where(pauses, around + quiet + ODD_LENGTH * (ends % ROUND_LENGTH > 0), np.inf).argmin()])
-            return True, end, end
+        for first in (self.shortest, self.usual // 3):
+            cost = cut_costs(level[: self.usual], speaking_level(level))[first:]
+            if np.isfinite(cost).any():
+                end = first + int(cost.argmin()) + PAUSE // 2
+                return True, end, end
         return True, self.usual, self.usual - 2 * OVERLAP
+
+
+def cut_costs(level: Array, speaking: float) -> Array:
+    """For the middle of a pause from each step on; infinite where there is none."""
+    quiet = windows(level, PAUSE).max(1)
+    around = smoothed(level, 3 * PAUSE)[PAUSE // 2 :][: quiet.size]  # a pause between sentences is quiet further out
+    is_odd = (PAUSE // 2 + np.arange(quiet.size)) % ROUND_LENGTH > 0
+    return np.where(quiet < speaking - PAUSE_DEPTH, around + quiet + ODD_LENGTH * is_odd, np.inf)
+
+
+def halves(chunk: Chunk) -> list[Chunk]:
+    """Cut at the quietest moment of the middle third."""
+    level = smoothed(levels(chunk.samples), PAUSE)
+    cut = STEP * (level.size // 3 + int(level[level.size // 3 : 2 * level.size // 3].argmin()))
+    return [Chunk(chunk.start, chunk.samples[:cut]), Chunk(chunk.start + cut, chunk.samples[cut:])]

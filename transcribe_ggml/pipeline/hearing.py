@@ -17,7 +17,7 @@ from ..ggml import Array
 from ..nn.silero import WINDOW, SpeechDetector
 from ..text.spelling import has_letters, spell
 from ..transcript import Word
-from .chunks import Chunk
+from .chunks import Chunk, halves
 from .words import timed
 
 TOO_SHORT = SAMPLE_RATE // 10  # for a word, and for an encoder's first frame
@@ -90,26 +90,39 @@ class Ear:
         self.family, self.detector, self.options = family, detector, options
 
     def hear(
-        self, chunks: Sequence[Chunk], targets: Sequence[float | None] = ATTEMPT_LEVELS
+        self,
+        chunks: Sequence[Chunk],
+        expected: Sequence[str | None] = (),
+        targets: Sequence[float | None] = ATTEMPT_LEVELS,
     ) -> Iterator[tuple[int, Heard]]:
-        """Each chunk's index and words, a batch at a time. What the model missed is tried alone at the next level."""
+        """Each chunk's index and words, a batch at a time. `expected` are the languages of their recordings so far."""
         ready = [prepared(chunk, targets[0]) for chunk in chunks]
-        yield from ((i, Heard()) for i, (chunk, _) in enumerate(ready) if chunk.samples.size < TOO_SHORT)
-        for batch in batches([chunk.samples.size for chunk, _ in ready]):
-            results = self.family.recognize([ready[index][0].samples for index in batch], self.options)
-            for index, result in zip(batch, results, strict=True):
-                chunk, level = ready[index]
-                words = [
-                    w
-                    for island in islands(self.words(result, chunk, level))
-                    if self.is_real(island, chunk)
-                    for w in island
-                ]
-                missed = list(self.missed(words, chunk)) if targets[1:] else []
-                for _, heard in self.hear(missed, targets[1:]):
-                    if heard.words and confidence(heard.words) >= SECOND_TRY_CONFIDENCE:
-                        words += heard.words
-                yield index, Heard(sorted(words, key=lambda word: word.start), replace(result, evidence=None))
+        sizes = [chunk.samples.size for chunk, _ in ready]
+        yield from ((i, Heard()) for i, size in enumerate(sizes) if size < TOO_SHORT)
+        if self.family.pads_clips:
+            sizes = [round(self.family.longest_seconds * SAMPLE_RATE) * (size >= TOO_SHORT) for size in sizes]
+        for batch in batches(sizes):
+            options = replace(self.options, expected=tuple(expected[index] for index in batch) if expected else ())
+            results = self.family.recognize([ready[index][0].samples for index in batch], options)
+            for index in batch:
+                yield index, self.checked(results.pop(0), *ready[index], targets)
+
+    def checked(self, result: Recognition, chunk: Chunk, level: Array, targets: Sequence[float | None]) -> Heard:
+        """Without what the model invented. What it missed is tried alone, at the next level."""
+        words = self.words(result, chunk, level)
+        result = replace(result, evidence=None)  # which may hold a decoder's memory
+        if not result.is_whole:
+            return Heard([word for part in self.again(halves(chunk), result, targets) for word in part], result)
+        words = [word for part in islands(words) if self.is_real(part, chunk, result.is_doubtful) for word in part]
+        # A translation's words do not follow the speech, so the gaps between them mean nothing.
+        if targets[1:] and not (words and self.options.translate):
+            for found in self.again(list(self.missed(words, chunk)), result, targets[1:]):
+                words += found if found and confidence(found) >= SECOND_TRY_CONFIDENCE else []
+        return Heard(sorted(words, key=lambda word: word.start), result)
+
+    def again(self, parts: Sequence[Chunk], whole: Recognition, targets: Sequence[float | None]) -> list[list[Word]]:
+        heard = dict(self.hear(parts, [whole.language] * len(parts), targets))
+        return [heard[index].words for index in range(len(parts))]
 
     def words(self, result: Recognition, chunk: Chunk, level: Array) -> list[Word]:
         spelled = spell(result.tokens, self.family.tokenizer)
@@ -125,10 +138,10 @@ class Ear:
             return np.zeros(1)
         return self.detector(conditioned(chunk.samples, level, TARGET_LEVEL))
 
-    def is_real(self, island: Sequence[Word], chunk: Chunk) -> bool:
+    def is_real(self, island: Sequence[Word], chunk: Chunk, is_doubtful: bool) -> bool:
         if not any(has_letters(word.text) for word in island):  # a model may give a full stop for silence
             return False
-        if len(island) >= SURE_WORDS and confidence(island) >= SURE_CONFIDENCE:
+        if len(island) >= SURE_WORDS and confidence(island) >= SURE_CONFIDENCE and not is_doubtful:
             return True
         return bool(
             self.speech(between(chunk, island[0].start - ISLAND_GAP, island[-1].end + 2 * EDGE)).max() > NO_SPEECH

@@ -13,6 +13,7 @@ from .seams import splice
 from .words import Segmenter
 
 MOST_CHUNKS_TOGETHER = 32
+TELLING_WORDS = 8
 
 
 class Draft:
@@ -43,6 +44,12 @@ class Draft:
         for name, counts in self.tags.items():
             if tag := getattr(heard.recognition, name, None):
                 counts[tag] += 1 + len(heard.words)
+
+    @property
+    def expected(self) -> str | None:
+        """The language so far, once there are enough words to tell."""
+        votes = self.tags["language"]
+        return next((code for code, count in votes.most_common(1) if count > TELLING_WORDS), None)
 
     def settle(self, words: Sequence[Word], last: bool) -> list[Segment]:
         new = list(self.segmenter.feed(words, last))
@@ -76,12 +83,13 @@ def transcribe(
 ) -> list[Transcript | AudioError]:
     begun: list[tuple[Recording, Draft]] = []
     failures: dict[int, AudioError] = {}
+    family = ear.family
 
     def chunks() -> Iterator[tuple[int, Chunk]]:
         for index, recording in enumerate(recordings):
             begun.append((recording, Draft(ear.options.language)))
             try:
-                for chunk in Cutter(ear.family.longest_seconds, ear.family.chunk_seconds).cut(recording):
+                for chunk in Cutter(family.longest_seconds, family.chunk_seconds, family.pads_clips).cut(recording):
                     yield index, chunk
             except AudioError as error:
                 failures[index] = error
@@ -91,7 +99,7 @@ def transcribe(
         for group in groups(chunks()):
             heard: dict[int, Heard] = {}
             done = 0
-            for place, result in ear.hear([chunk for _, chunk in group]):
+            for place, result in ear.hear([chunk for _, chunk in group], [begun[i][1].expected for i, _ in group]):
                 heard[place] = result
                 while done in heard:
                     index, chunk = group[done]

@@ -66,7 +66,7 @@ class WindowEngine:
         self.window = Chunk(self.window.start, np.concatenate([self.window.samples, samples]))
         if now - self.heard_to < self.latency - 1e-6 and not last:
             return [], self.draft
-        ((_, heard),) = self.ear.hear([self.window])
+        ((_, heard),) = self.ear.hear([self.window], [self.transcript.expected])
         self.transcript.note_tags(heard)
         words = self.unsettled(heard.words)
         count = (

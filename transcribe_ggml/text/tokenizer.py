@@ -9,6 +9,8 @@ from typing import Any
 NORMAL, CONTROL, BYTE = 1, 3, 6  # GGUF's token types
 CONTROL_PIECE = re.compile(r"<\|.*\|>|<(unk|pad|blank|/?s)>")
 BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+LONGEST_TOKEN = 16  # characters, but for a few
+WORD = re.compile(r"'(?:s|t|re|ve|m|ll|d)| ?[^\W\d_]{1,64}| ?\d{1,64}| ?(?:[^\s\w]|_){1,64}|\s")
 
 # Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
 UNPRINTABLE = [*range(33), *range(127, 161), 173]
@@ -20,6 +22,7 @@ class Tokenizer:
         self.pieces: list[str] = metadata["tokenizer.ggml.tokens"]
         self.types: list[int] = metadata.get("tokenizer.ggml.token_type") or [NORMAL] * len(self.pieces)
         self.byte_level = metadata["tokenizer.ggml.model"] == "gpt2"
+        self._matched: tuple[str, list[int]] = "", []
         if len(self.types) != len(self.pieces) or not all(isinstance(piece, str) for piece in self.pieces):
             raise ValueError("its tokens do not match their types")
 
@@ -44,6 +47,21 @@ class Tokenizer:
             _, i = min(merges)
             parts[i : i + 2] = [parts[i] + parts[i + 1]]
         return tuple(self.ids[part] for part in parts) if all(part in self.ids for part in parts) else ()
+
+    def encode_text(self, text: str, most: int) -> list[int]:
+        """The last `most` tokens of any text, with none across two words."""
+        words = WORD.findall(text[-LONGEST_TOKEN * most :].encode(errors="replace").decode())
+        return [token for word in words for token in self.encode(word)][-most:]
+
+    def matching(self, pattern: str | None) -> list[int]:
+        """The tokens whose whole text matches a regular expression."""
+        if not pattern:
+            return []
+        if (matched := self._matched)[0] != pattern:
+            matches = re.compile(pattern).fullmatch
+            texts = ((text.decode(errors="replace"), token) for text, token in self.ids.items() if text)
+            matched = self._matched = pattern, sorted(token for text, token in texts if matches(text))
+        return matched[1]
 
     def spelling(self, token: int) -> bytes:
         """UTF-8, perhaps part of a character, with a leading space where a word starts. Empty for a control token."""

@@ -1,0 +1,183 @@
+"""Runs a decoder that takes its own tokens back in.
+
+Each clip has one pool of cache slots. A pass writes its rows to the next free ones, and a mask says which slots each
+row sees. That one mechanism gives causal prefill, prompts of unequal length, beams, samples and what-if questions.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Protocol
+
+import numpy as np
+
+from .. import ggml
+from ..ggml import Array, Backend, Cache, Tensor, Variable, tap
+from ..ggml.attention import MASK_FLOOR
+from ..nn.transformer import Step
+
+CANDIDATES = 9  # tokens for each row that leave the device
+IDLE_MEMORIES = 2
+ROUND_ROWS = 16  # longer passes take a multiple of this, so that their plans recur
+
+
+class Network(Protocol):
+    layers: int
+    heads: int  # of keys and values
+    channels: int  # of those heads together
+    classes: int
+    positions: int  # the most that a prompt and its answer may take
+
+    def embed(self, tokens: Sequence[int] | Array) -> Array: ...
+
+    def placed(self, x: Array, positions: Array) -> tuple[Array, ...]:
+        """The inputs of `hidden` for embeddings of [batch, rows, width] at positions of [batch, rows]."""
+
+    def sources(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's keys and values for cross-attention."""
+
+    def hidden(self, step: Step, *inputs: Tensor) -> Tensor: ...
+
+    def logits(self, hidden: Tensor) -> Tensor: ...
+
+
+class Decoder:
+    """`frames` is the most that cross-attention sees. `aligning` lists the (layer, head) that follow the speech."""
+
+    def __init__(self, network: Network, frames: int = 0, aligning: Sequence[tuple[int, int]] = ()) -> None:
+        if not all(0 <= layer < network.layers and 0 <= head < network.heads for layer, head in aligning):
+            raise ValueError("its alignment heads are not among its heads")
+        self.network, self.frames, self.aligning = network, frames, aligning
+        self.idle: deque[Memory] = deque(maxlen=IDLE_MEMORIES)
+
+    def open(self, backend: Backend, batch: int, slots: int) -> Session:
+        """Each session has a memory to itself while it lives, so threads need no lock."""
+        session = Session(backend, self._memory(batch, slots))
+        weakref.finalize(session, self.idle.append, session.memory)
+        return session
+
+    def _memory(self, batch: int, slots: int) -> Memory:
+        for memory in list(self.idle):
+            if memory.batch == batch:
+                with suppress(ValueError):  # another thread took it
+                    self.idle.remove(memory)
+                    if memory.slots >= slots:
+                        return memory
+        return Memory(self.network, batch, 1 << (ggml.round_slots(slots) - 1).bit_length(), self.frames, self.aligning)
+
+
+class Memory:
+    """The caches for a batch, and the graphs that use them, whose plans last as long as it does."""
+
+    def __init__(self, network: Network, batch: int, slots: int, frames: int, aligning: Sequence[tuple[int, int]]):
+        self.network, self.batch, self.slots, self.aligning = network, batch, slots, aligning
+        self.width = network.channels // network.heads
+        self.caches, self.sources = (
+            [Cache(batch, size, network.channels, network.heads) for _ in range(network.layers if size else 0)]
+            for size in (slots, frames)
+        )
+        self.aligning_keys = [Variable(batch, frames, self.width) for _ in aligning]
+        self.aligning_layers = sorted({layer for layer, _ in aligning})
+        self.encoder: Callable[..., Tensor] | None = None  # only during a call, as it would keep its family alive
+
+    def listen(self, *inputs: Tensor) -> Tensor:
+        assert self.encoder
+        encoded = self.encoder(*inputs)
+        sources = self.network.sources(encoded)
+        for keys, (layer, head) in zip(self.aligning_keys, self.aligning, strict=True):
+            own = sources[layer][0][..., head * self.width : (head + 1) * self.width]
+            keys.assign(ggml.pad(own, 1, 0, keys.shape[1] - own.shape[1]))
+        stores = (cache.storing(k, v) for cache, (k, v) in zip(self.sources, sources, strict=True))
+        return ggml.after(encoded[0, 0], *stores, *self.aligning_keys)
+
+    def _pass(self, slots: Tensor, seen: Tensor, *inputs: Tensor, last: bool = False) -> tuple[Tensor, ...]:
+        """The logits of every row or of the last, and then those rows' queries in the layers that align."""
+        step = Step(self.caches, slots, seen, self.sources, inputs[0] if self.sources else None)
+        hidden = self.network.hidden(step, *inputs[bool(self.sources) :])
+        queries = [reduce(ggml.concat, [step.queries[i] for i in self.aligning_layers])] if self.aligning else []
+        hidden, *queries = (x[:, -1:] if last else x for x in (hidden, *queries))
+        return tap("logits", self.network.logits(hidden)), *queries
+
+    def prefill(self, bias: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+        logits, *queries = self._pass(*inputs, last=True)
+        return ggml.likeliest(logits + bias, CANDIDATES), *queries
+
+    def step(self, bias: Tensor, *inputs: Tensor, count: int = CANDIDATES) -> tuple[Tensor, ...]:
+        logits, *queries = self._pass(*inputs)
+        return ggml.likeliest(logits + bias, count), *queries
+
+    def greedy_step(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.step(*inputs, count=1)
+
+    def distribution(self, *inputs: Tensor) -> Tensor:
+        return ggml.softmax(self._pass(*inputs, last=True)[0][:, 0])
+
+    def probabilities(self, targets: Tensor, *inputs: Tensor) -> Tensor:
+        return ggml.pick(ggml.softmax(self._pass(*inputs)[0]), targets)
+
+    def attention(self, queries: Tensor, real: Tensor) -> Tensor:
+        """[batch, rows, frames], summed over the heads that align."""
+        floor, maps = (1 - real) * MASK_FLOOR, []
+        for keys, (layer, head) in zip(self.aligning_keys, self.aligning, strict=True):
+            start = self.aligning_layers.index(layer) * self.network.channels + head * self.width
+            maps.append(ggml.softmax(queries[..., start : start + self.width] * self.width**-0.5 @ keys.mT + floor))
+        return sum(maps[1:], maps[0])
+
+
+def round_rows(count: int) -> int:
+    return count if count <= 4 else count + -count % ROUND_ROWS
+
+
+class Session:
+    """A batch of clips being decoded. Arrays are [batch, rows, ...]."""
+
+    def __init__(self, backend: Backend, memory: Memory) -> None:
+        self.backend, self.memory, self.network = backend, memory, memory.network
+        self.heard: Array | None = None
+
+    def listen(self, encoder: Callable[..., Tensor], inputs: Sequence[Array], frames: Sequence[int]) -> None:
+        """Runs the encoder, whose first `frames` of each clip count. Its output never leaves the device."""
+        self.memory.encoder = encoder
+        try:
+            self.backend.run(self.memory.listen, *inputs)
+        finally:
+            self.memory.encoder = None
+        self.heard = np.arange(ggml.round_slots(max(frames))) < np.reshape(frames, (-1, 1, 1))
+
+    def inputs(self, x: Array, positions: Array, first: int, seen: Array) -> tuple[Array, ...]:
+        """For a pass that writes to the slots from `first` on. A clip whose rows see nothing costs no attention."""
+        end = first + x.shape[1]
+        seen = seen[..., : ggml.round_slots(end)]
+        heard = () if self.heard is None else (self.heard * seen.any((1, 2), keepdims=True),)
+        return np.arange(first, end), seen, *heard, *self.network.placed(x, positions)
+
+    def prompted(self, prompts: Sequence[Array | None]) -> tuple[tuple[Array, ...], Array]:
+        """The inputs that prefill embedded prompts, which all end in the last row, and the slots that they take."""
+        lengths = np.array([0 if prompt is None else len(prompt) for prompt in prompts])
+        rows, width = round_rows(lengths.max()), next(p.shape[1] for p in prompts if p is not None)
+        x = np.zeros((len(prompts), rows, width), np.float32)
+        for row, prompt in zip(x, prompts, strict=True):
+            if prompt is not None:
+                row[-len(prompt) :] = prompt
+        starts, slots = rows - lengths[:, None], np.arange(self.memory.slots)
+        taken = (starts <= slots) & (slots < rows)
+        seen = taken[:, None] & (slots <= np.arange(rows)[:, None])
+        return self.inputs(x, np.maximum(0, np.arange(rows) - starts), 0, seen), taken
+
+    def distribution(self, prompts: Sequence[Array | None]) -> Array:
+        """[batch, classes]: the probability of each token after each prompt."""
+        return self.backend.run(self.memory.distribution, *self.prompted(prompts)[0])
+
+    def attention(self, queries: Sequence[Array], frames: Sequence[int]) -> list[Array]:
+        """[tokens, frames] for each clip: where the heads that align looked as they chose each token."""
+        rows, width = max(own.shape for own in queries)
+        batch = np.zeros((len(queries), rows + -rows % (2 * ROUND_ROWS), width), np.float32)
+        for row, own in zip(batch, queries, strict=True):
+            row[: len(own)] = own.reshape(-1, width)
+        real = np.arange(self.memory.aligning_keys[0].shape[1]) < np.reshape(frames, (-1, 1, 1))
+        maps = self.backend.run(self.memory.attention, batch, real)
+        return [weights[: len(own), :count] for weights, own, count in zip(maps, queries, frames, strict=True)]
