@@ -15,7 +15,7 @@ from transcribe_ggml.audio.recording import Recording
 
 def clips(corpus, languages=("en",)):
     lines = (Path(corpus) / "manifest.jsonl").read_text("utf-8").splitlines()
-    return [clip for clip in map(json.loads, lines) if clip["language"] in languages]
+    return [clip for clip in map(json.loads, lines) if not languages or clip["language"] in languages]
 
 
 def samples(corpus, clip):

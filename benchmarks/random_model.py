@@ -1,4 +1,4 @@
-"""usage: random_model.py nemotron|sensevoice FOLDER   Saves a full-size checkpoint with random weights, for timing."""
+"""usage: random_model.py FAMILY FOLDER   Saves a full-size checkpoint with random weights, for timing."""
 
 import sys
 from pathlib import Path

@@ -112,7 +112,7 @@ def rng():
 def run(model, *clips, **options):
     """The taps of one batch, and each clip's token ids."""
     with ggml.recording() as taps:
-        results = model._family.recognize(clips, Options(**options))
+        results = model._family.recognize(clips, Options(**{"decoding": tg.Decoding(temperature_step=0), **options}))
     return taps, [[token.id for token in result.tokens] for result in results]
 
 

@@ -58,7 +58,8 @@ def test_transcribe_cpp_loads_our_gguf(reference, quant, tmp_path):
     stored = {tensor.tensor_type.name.lower() for tensor in gguf.GGUFReader(path).tensors}
     assert QUANTS[quant].matrices in stored
     with transcribe_cpp.Model(path) as peer, peer.session(n_threads=1) as session:
-        theirs = session.run(samples).text
+        greedy = transcribe_cpp.WhisperRunOptions(temperature_inc=0) if reference.name == "whisper" else None
+        theirs = session.run(samples, timestamps="none", family=greedy).text
     assert theirs
     if quant == "f32":  # random weights leave near ties, which coarser rounding decides either way
         model = tg.load(path)

@@ -22,6 +22,7 @@ from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Sto
 from .generating import generated, open_session
 
 FFT_SIZE, HOP, FLOOR_DECADES = 400, 160, 8
+SHORTEST_WINDOW = 8  # seconds, for chunks to overlap in
 EXPECTED_LANGUAGE_ODDS = 30  # a few seconds say little of their language; the rest of the recording says more
 SURELY_SPEECH = 0.1  # a larger no-speech probability calls for a second opinion
 SIZES = {"tiny": 38e6, "base": 73e6, "small": 242e6, "medium": 764e6}
@@ -101,6 +102,8 @@ class Whisper(Family):
         self.layers, self.heads = own("encoder.n_layers"), own("encoder.n_heads")
         self.frames = w.enc.pos_emb.weight.shape[0]
         self.longest_seconds = self.chunk_seconds = self.frames * self.frame_seconds
+        if self.longest_seconds < SHORTEST_WINDOW:
+            raise ValueError(f"it hears under {SHORTEST_WINDOW} s at a time")
         self.mel = MelSpectrogram(*(w.frontend.tensor(name).numpy() for name in ("window", "mel_filterbank")), HOP)
 
         text = TextDecoder(w.dec, own("decoder.n_layers"), own("decoder.n_heads"), ggml.gelu)
