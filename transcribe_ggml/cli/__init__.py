@@ -13,6 +13,7 @@ from ..errors import TranscribeError
 from ..ggml import devices
 from .common import QUANT
 from .live import live
+from .serve import serve
 from .transcribe import transcribe
 
 
@@ -41,6 +42,7 @@ def main() -> None:
 
 main.add_command(transcribe)
 main.add_command(live)
+main.add_command(serve)
 
 
 @main.command()

@@ -16,7 +16,7 @@ QUANT = click.Choice(list(QUANTS), case_sensitive=False)
 
 
 def with_model(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes `command` a function that loads the model, and the keywords for its methods."""
+    """Passes `command` a function that loads the model, or another by name, and the keywords for its methods."""
 
     @click.option("-m", "--model", default=DEFAULT_MODEL, help="An alias, Hub repository, folder, .gguf or .nemo file.")
     @click.option("-l", "--language", help="A code such as de.")
@@ -30,6 +30,6 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
     def run(model: str, language: str | None, vocabulary: str | None, itn: bool, **options: Any) -> None:
         loading = {name: options.pop(name) for name in ("quant", "device", "threads", "kernels")}
         listening = {"language": language, "vocabulary": read_vocabulary(vocabulary) if vocabulary else [], "itn": itn}
-        command(lambda: load(model, **loading), listening, **options)
+        command(lambda name=model: load(name, **loading), listening, **options)
 
     return run

@@ -1,0 +1,270 @@
+"""OpenAI's API, the WebSocket, and taking turns. The model has random weights, so the library says what is right."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import numpy as np
+import openai
+import psutil
+import pytest
+from openai.types import ErrorObject, Model, audio
+from serving import TRANSCRIPTIONS, messages, pcm, running, sentence, talk, wait_until
+from speech import SENTENCES, ffmpeg, speak
+from websockets.sync.client import connect
+
+import transcribe_ggml as tg
+from transcribe_ggml.server import turns
+
+LONG = 48  # repeats, which make 20 minutes
+
+
+@pytest.fixture(scope="module")
+def server(tiny_gguf, tmp_path_factory):
+    with running(tmp_path_factory.mktemp("server"), "-m", tiny_gguf) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def expected(tiny):
+    transcript = tiny.transcribe(talk(3))
+    assert len(transcript.segments) > 2
+    return transcript
+
+
+def create(server, data, **options):
+    return server.openai().audio.transcriptions.create(file=("talk.wav", data), **{"model": "whisper-1"} | options)
+
+
+def strictly(kind, parsed):
+    """The client itself checks nothing."""
+    return kind.model_validate(parsed.to_dict(), strict=True)
+
+
+@pytest.mark.parametrize("model", ["whisper-1", "gpt-4o-mini-transcribe", "tiny.gguf"])
+def test_json(server, tiny, model):
+    result = strictly(audio.Transcription, create(server, sentence(), model=model, include=["logprobs"]))
+    assert result.text == tiny.transcribe(sentence()).text == "".join(entry.token for entry in result.logprobs) != ""
+
+
+def test_text_and_subtitles(server, expected):
+    assert create(server, talk(3), response_format="text") == expected.text + "\n"
+    for format in ("srt", "vtt"):
+        assert create(server, talk(3), response_format=format) == tg.formats.render(expected, format)
+
+
+def test_verbose_json(server, expected):
+    options = {"language": "en", "timestamp_granularities": ["word", "segment"]}
+    result = create(server, talk(3), response_format="verbose_json", **options)
+    strictly(audio.TranscriptionVerbose, result)
+    assert (result.language, result.duration, result.text) == ("english", expected.duration, expected.text)
+    assert [(w.word, w.start, w.end) for w in result.words] == [(w.text, w.start, w.end) for w in expected.words]
+    assert [(s.text.strip(), s.end) for s in result.segments] == [(s.text, s.end) for s in expected.segments]
+
+
+def test_streamed_deltas_add_up(server, expected):
+    *deltas, done = create(server, talk(3), stream=True, include=["logprobs"])
+    assert len(deltas) > 1
+    assert "".join(strictly(audio.TranscriptionTextDeltaEvent, event).delta for event in deltas) == expected.text
+    assert strictly(audio.TranscriptionTextDoneEvent, done).text == expected.text
+
+
+def test_models(server):
+    models = server.openai().models
+    assert [strictly(Model, model).id for model in models.list()] == ["tiny.gguf", "whisper-1"]
+    assert models.retrieve("tiny.gguf").id == "tiny.gguf"
+    with pytest.raises(openai.NotFoundError):
+        models.retrieve("other")
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "status", "cause"),
+    [
+        (b"not audio", {}, 400, "the upload is not audio"),
+        (b"not audio", {"stream": True}, 400, "the upload is not audio"),
+        (b"", {}, 400, "is empty"),
+        (None, {"response_format": "xml"}, 400, "one of json"),
+        (None, {"response_format": "diarized_json"}, 400, "speakers"),
+        (None, {"response_format": "srt", "stream": True}, 400, "cannot be streamed"),
+        (None, {"keywords": ["x" * 999]}, 400, "vocabulary"),
+        (None, {"model": "parakeet-v3"}, 404, "--models"),
+    ],
+)
+def test_errors_have_openais_shape(server, data, options, status, cause):
+    with pytest.raises(openai.APIStatusError) as raised:
+        create(server, sentence() if data is None else data, **options)
+    assert raised.value.status_code == status
+    assert cause in ErrorObject.model_validate(raised.value.body).message
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("application/json", b"{}"),
+        ("application/x-www-form-urlencoded", b"file=talk.wav"),
+        ("multipart/form-data", b"x"),
+        ("multipart/form-data; boundary=b", b"nonsense"),
+        (
+            "multipart/form-data; boundary=b",
+            b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n',
+        ),
+    ],
+)
+def test_malformed_forms(server, kind, body):
+    response = server.http.post(TRANSCRIPTIONS, content=body, headers={"Content-Type": kind})
+    assert (response.status_code, response.json()["error"]["type"]) == (400, "invalid_request_error")
+
+
+def test_a_form_that_is_cut_short_gives_no_partial_text(server):
+    request = server.http.build_request("POST", TRANSCRIPTIONS, files={"file": ("a.wav", sentence())})
+    kind = {"Content-Type": request.headers["Content-Type"]}
+    assert server.http.post(TRANSCRIPTIONS, content=request.read()[:-20_000], headers=kind).status_code == 400
+
+
+def test_damage_is_reported(server):
+    assert "X-Audio-Damage" in server.post(talk()[:200_000]).headers
+    assert "X-Audio-Damage" not in server.post(sentence()).headers
+
+
+@pytest.mark.parametrize("extra", [[], ["-H", "Transfer-Encoding: chunked"]])
+def test_curl(server, tiny, tmp_path, extra):
+    ffmpeg("-i", "-", path := tmp_path / "mémo.m4a", data=sentence())
+    command = ["curl", "-sSf", "--noproxy", "*", server.url + TRANSCRIPTIONS, "-F", f"file=@{path}", *extra]
+    assert json.loads(subprocess.check_output(command))["text"] == tiny.transcribe(path).text
+
+
+def test_progress_events(server, expected):
+    with server.events(talk(3), formats=["srt"]) as events:
+        *reports, done = events
+    assert done["transcript"] == json.loads(json.dumps(asdict(expected)))
+    assert [segment for report in reports for segment in report["segments"]] == done["transcript"]["segments"]
+    assert done["files"] == {"srt": tg.formats.to_srt(expected)}
+
+
+def test_live_audio(server, tiny):
+    data = pcm(speak(SENTENCES[0]))
+    with connect(f"{server.live}?latency=10&formats=vtt", proxy=None) as live:
+        for start in range(0, len(data), 3201):  # samples are split between messages
+            live.send(data[start : start + 3201])
+        live.send("end")
+        ready, *updates, done = messages(live)
+    stream = tiny.stream(latency=10)
+    stream.feed(np.frombuffer(data, "<i2"))
+    assert (ready, live.close_code) == ({"type": "ready"}, 1000)
+    assert "".join(update["final"] for update in updates) == done["transcript"]["text"] == stream.finish().text != ""
+    assert done["files"]["vtt"].startswith("WEBVTT")
+
+
+def test_live_audio_sent_at_once_is_all_heard(server):
+    data = talk(4)[44:]
+    with connect(f"{server.live}?sample_rate=8000", proxy=None, max_queue=None, max_size=None) as live:
+        live.send(data)
+        live.send("end")
+        assert messages(live)[-1]["transcript"]["duration"] == pytest.approx(len(data) / 2 / 8000, abs=0.01)
+
+
+@pytest.mark.parametrize("query", ["sample_rate=7", "sample_rate=0", "sample_rate=1e308", "latency=nan", "formats=doc"])
+def test_live_errors(server, query):
+    with connect(f"{server.live}?{query}", proxy=None) as live:
+        assert [message["type"] for message in messages(live)] == ["error"]
+    assert live.close_code == 1008
+
+
+def test_a_short_request_overtakes_a_long_one_whose_client_then_cancels_it(server, tiny):
+    left = 'requests_total{route="/transcribe",status="499"}'
+    heard, before = server.metric("audio_seconds_total"), server.metric(left)
+    with server.events(talk(LONG)) as events:
+        total = next(events)["total"]
+        assert server.post(sentence(1)).json()["text"] == tiny.transcribe(sentence(1)).text
+    server.wait_for_requests(0)
+    assert server.metric(left) == before + 1
+    assert 0 < server.metric("audio_seconds_total") - heard < total
+
+
+def drop(server, data, share):
+    """Sends part or all of a request, and leaves."""
+    request = server.http.build_request("POST", TRANSCRIPTIONS, files={"file": ("a.wav", data)})
+    head = b"".join(b"%s: %s\r\n" % pair for pair in request.headers.raw)
+    whole = f"POST {TRANSCRIPTIONS} HTTP/1.1\r\n".encode() + head + b"\r\n" + request.read()
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(whole[: round(share * len(whole))])
+
+
+def test_each_of_many_clients_gets_its_own_text(server, tiny):
+    texts = [tiny.transcribe(sentence(index)).text for index in range(len(SENTENCES))]
+    assert len(set(texts)) == len(texts)
+
+    def client(number):
+        match number % 8:
+            case 0:
+                assert server.post(b"noise" * 300_000).status_code == 400
+            case 1:
+                drop(server, talk(3), 0.8 if number % 16 == 1 else 1)
+            case 2:
+                with connect(server.live, proxy=None) as live:
+                    live.send(talk())
+            case _:
+                assert server.post(sentence(number % 5)).json()["text"] == texts[number % 5]
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(client, range(80)))
+    server.wait_for_requests(0)
+    assert not [file for file in psutil.Process(server.process.pid).open_files() if "spool" in file.path]
+
+
+def test_sigterm_lets_work_finish(tiny_gguf, tmp_path):
+    with (
+        running(tmp_path, "-m", tiny_gguf) as server,
+        connect(f"{server.live}?latency=10", proxy=None) as live,
+        server.events(talk(12)) as events,
+    ):
+        live.send(pcm(speak(SENTENCES[0])))
+        assert live.ping().wait(30)  # so the samples have arrived
+        total = next(events)["total"]
+        server.process.send_signal(signal.SIGTERM)
+        assert list(events)[-1]["transcript"]["duration"] == pytest.approx(total)
+        *_, done, error = messages(live)
+        assert done["transcript"]["text"] and "shutting down" in error["error"]["message"]
+        assert server.process.wait(30) == 0
+
+
+@pytest.mark.parametrize(("waited", "order"), [(0, ["new", "old"]), (turns.PATIENCE + 1, ["old", "new"])])
+def test_new_requests_go_first_but_starve_nobody(monkeypatch, waited, order):
+    now, served, shared = 0, [], turns.Turns(lambda seconds: None)
+    monkeypatch.setattr(turns, "time", type("Clock", (), {"monotonic": lambda: now}))
+    old, between, new = (turns.Job(shared) for _ in range(3))
+
+    def in_between():
+        nonlocal now
+        with between.turn():
+            now += waited
+            threads[1].start()
+            wait_until(lambda: new in shared.waiting)
+
+    def newcomer():
+        with new.turn():
+            served.append("new")
+
+    threads = [threading.Thread(target=in_between), threading.Thread(target=newcomer)]
+    with old.turn():
+        threads[0].start()
+        wait_until(lambda: between in shared.waiting)
+        now += 600
+        old.pause()
+        served.append("old")
+    for thread in threads:
+        thread.join()
+    assert served == order
+
+
+def test_other_commands_leave_the_servers_packages_alone_and_serve_says_what_to_install():
+    code = "import sys; sys.modules.update(starlette=None, uvicorn=None); from transcribe_ggml.cli import main; main()"
+    assert subprocess.run([sys.executable, "-c", code, "devices"], capture_output=True).returncode == 0
+    result = subprocess.run([sys.executable, "-c", code, "serve"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "pip install" in result.stderr

@@ -1,0 +1,162 @@
+"""A posted form, from its first byte to its answer. Handlers are plain functions that run on the request's thread."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from ..audio import SAMPLE_RATE
+from ..audio.recording import Gap, Recording
+from ..ggml import Array
+from ..model import Model
+from ..transcript import Progress, Transcript
+from .fields import LONGEST_FIELD, Fields
+from .refusals import CLIENT_LEFT, Refusal, refusal_for
+from .service import Service
+from .settings import IDLE_SECONDS, MEGABYTE
+from .turns import Job
+
+Event = dict[str, Any]
+MOST_PARTS = 1000
+EVENT_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-store")]
+
+
+class Upload(Recording):
+    """Pauses and measures between blocks, since a few kilobytes can hold days of silence and never make a chunk."""
+
+    def __init__(self, call: "Call") -> None:
+        file = call.fields.file()
+        file.seek(0)
+        super().__init__(file)
+        self.name, self.job, self.service = "the upload", call.job, call.service
+        self.seconds, self.ended = 0.0, False
+
+    def __iter__(self) -> Iterator[Array | Gap]:
+        for block in super().__iter__():
+            self.seconds += (block if isinstance(block, Gap) else block.size) / SAMPLE_RATE
+            self.service.check_length(max(self.seconds, self.expected or 0))
+            self.job.pause()
+            yield block
+        self.ended = True
+
+
+class Call:
+    """`emit` turns the answer into a stream of server-sent events."""
+
+    def __init__(self, service: Service, job: Job, fields: Fields, emit: Callable[[Event], object]) -> None:
+        self.service, self.job, self.fields, self.emit = service, job, fields, emit
+        self.damage: tuple[tuple[float, float], ...] = ()
+
+    def transcribe(
+        self, model: Model, report: Callable[[Progress], None] | None = None, **listening: Any
+    ) -> Transcript:
+        upload, done = Upload(self), 0.0
+
+        def progress(progress: Progress) -> None:
+            nonlocal done
+            self.service.metrics.audio.inc(max(0, progress.done - done))
+            done = progress.done
+            if report:
+                report(progress)
+            if not (upload.ended and done > upload.seconds - 0.01):  # a finished request need not queue again
+                self.job.pause()
+
+        with self.job.turn():
+            transcript = model.transcribe(upload, progress=progress, **listening)
+        self.damage = transcript.damage
+        return transcript
+
+
+def listening(service: Service, fields: Fields) -> dict[str, Any]:
+    """The keywords for `Model.transcribe` and `Model.stream`. The fields have OpenAI's names."""
+    languages = fields.texts("language") + fields.texts("languages")
+    keywords = dict(service.listening)
+    keywords["vocabulary"] = [*keywords.get("vocabulary", ()), *fields.texts("keywords")]
+    if languages:
+        keywords["language"] = languages[0] if len(set(languages)) == 1 else None
+    if prompt := fields.text("prompt"):
+        keywords["prompt"] = prompt
+    if fields.flag("translate"):
+        keywords["translate"] = True
+    return keywords
+
+
+class Endpoint:
+    """`handler` returns the response, or None if it has emitted events. `plain` errors are whisper-server's."""
+
+    def __init__(self, service: Service, handler: Callable[[Call], Response | None], plain: bool = False) -> None:
+        self.service, self.handler, self.plain = service, handler, plain
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, events, response, status = time.monotonic(), EventStream(send), None, 200
+        try:
+            with self.service.admitted() as job:
+                request = Request(scope, self.bounded(Request(scope), receive))
+                async with request.form(max_files=64, max_fields=MOST_PARTS, max_part_size=LONGEST_FIELD) as form:
+                    response = await self.work(job, Fields(form), receive, events)
+        except Exception as error:
+            refusal = refusal_for(error)
+            status, response = refusal.status, refusal.response(self.plain)
+            if events.begun and status != CLIENT_LEFT:
+                await events.send(refusal.event())
+        self.service.metrics.answered(scope["path"], status, time.monotonic() - began)
+        await (response(scope, receive, send) if response and not events.begun else events.end())
+
+    def bounded(self, request: Request, receive: Receive) -> Receive:
+        most, size = self.service.settings.max_upload, 0
+        declared = int(request.headers.get("content-length", 0))
+
+        async def bounded_receive() -> Message:
+            nonlocal size
+            if declared <= most * MEGABYTE:
+                try:
+                    message = await asyncio.wait_for(receive(), IDLE_SECONDS)
+                except asyncio.TimeoutError:
+                    raise Refusal(408, f"the upload has stalled for {IDLE_SECONDS} s; send it again") from None
+                if (size := size + len(message.get("body", b""))) <= most * MEGABYTE:
+                    return message
+            advice = "compress it, or raise the server's --max-upload"
+            raise Refusal(413, f"the upload is larger than {most:g} MB; {advice}", "file_too_large", "file")
+
+        return bounded_receive
+
+    async def work(self, job: Job, fields: Fields, receive: Receive, events: "EventStream") -> Response | None:
+        async def cancel_on_leaving() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            job.cancel()
+
+        loop, emitted = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
+        call = Call(self.service, job, fields, lambda event: loop.call_soon_threadsafe(emitted.put_nowait, event))
+        watcher, result = asyncio.create_task(cancel_on_leaving()), self.service.start(self.handler, call)
+        result.add_done_callback(lambda _: emitted.put_nowait(None))
+        try:
+            while event := await emitted.get():
+                await events.send(event)
+        finally:
+            watcher.cancel()
+            job.cancel()
+            await asyncio.gather(result, return_exceptions=True)  # its file closes next
+        if (response := result.result()) and call.damage:
+            response.headers["X-Audio-Damage"] = ", ".join(f"{start}-{end}" for start, end in call.damage[:20])
+        return response
+
+
+class EventStream:
+    def __init__(self, send: Send) -> None:
+        self._send, self.begun = send, False
+
+    async def send(self, event: Event) -> None:
+        if not self.begun:
+            self.begun = True
+            await self._send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
+        body = f"data: {json.dumps(event)}\n\n".encode()
+        await self._send({"type": "http.response.body", "body": body, "more_body": True})
+
+    async def end(self) -> None:
+        await self._send({"type": "http.response.body"})

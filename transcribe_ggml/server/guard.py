@@ -1,0 +1,63 @@
+"""Who may use the server."""
+
+import hmac
+import ipaddress
+from collections.abc import Container
+from urllib.parse import unquote_to_bytes, urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from .refusals import Refusal
+from .settings import Settings
+
+KEY_PROTOCOL = "bearer."  # and the key, since a browser cannot give a WebSocket headers
+
+
+def is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def host_name(header: str) -> str:
+    try:
+        return urlsplit(f"//{header}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def offered_keys(scope: Scope, headers: Headers) -> list[bytes]:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    protocols = (name.removeprefix(KEY_PROTOCOL) for name in scope.get("subprotocols", ()))
+    return [token.strip().encode("latin-1")] * (scheme.lower() == "bearer") + list(map(unquote_to_bytes, protocols))
+
+
+class Guard:
+    """Middleware. `keyless` are the paths that anyone may read, and `plain` those with whisper-server's errors."""
+
+    def __init__(self, app: ASGIApp, settings: Settings, keyless: Container[str], plain: Container[str]) -> None:
+        self.app, self.settings, self.keyless, self.plain = app, settings, keyless, plain
+        self.names = {name.lower() for name in ("localhost", settings.host, *settings.allow_host)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self.refusal(scope)
+        await (refusal.response(scope["path"] in self.plain) if refusal else self.app)(scope, receive, send)
+
+    def refusal(self, scope: Scope) -> Refusal | None:
+        headers, key = Headers(scope=scope), self.settings.api_key
+        host, origin = headers.get("host", "localhost").lower(), headers.get("origin")
+        # Any site can point a name of its own at this address, and then counts as our origin. It cannot know a key.
+        if not (key or (name := host_name(host)) in self.names or is_address(name)):
+            advice = "use its address, or start it with --allow-host NAME"
+            return Refusal(403, f"this server does not answer to the name {name!r}; {advice}", "host_not_allowed")
+        if origin not in (None, f"http://{host}", f"https://{host}", *self.settings.allow_origin):
+            advice = "start it with --allow-origin ORIGIN"
+            return Refusal(403, f"pages of {origin!r} may not use this server; {advice}", "origin_not_allowed")
+        if not key or (scope.get("method") in ("GET", "HEAD") and scope["path"] in self.keyless):
+            return None
+        if not any(hmac.compare_digest(offered, key.encode()) for offered in offered_keys(scope, headers)):
+            return Refusal(401, "the API key is missing or wrong; send Authorization: Bearer KEY", "invalid_api_key")
+        return None

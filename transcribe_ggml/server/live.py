@@ -1,0 +1,156 @@
+"""Text while it is made: from an upload as server-sent events, and from live audio over a WebSocket."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+
+import numpy as np
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from ..audio import SAMPLE_RATE
+from ..formats import FORMATS, render
+from ..pipeline.stream import LONGEST_STEP, Stream
+from ..transcript import Progress, Transcript, Update
+from .calls import Call, Event, listening
+from .fields import Fields
+from .refusals import CLIENT_LEFT, Refusal, refusal_for
+from .service import Service
+from .settings import IDLE_SECONDS
+from .turns import Cancelled, Job
+
+PROTOCOL = "transcribe"
+SAMPLE_BYTES = 2
+CLOSE_CODES = {200: 1000, 500: 1011, 503: 1013}
+REFUSED = 1008
+
+
+def done(transcript: Transcript, formats: Sequence[str]) -> Event:
+    files = {format: render(transcript, format) for format in formats}
+    return {"type": "done", "transcript": asdict(transcript), "files": files}
+
+
+def transcribe(call: Call) -> None:
+    def report(progress: Progress) -> None:
+        segments = list(map(asdict, progress.segments))
+        call.emit({"type": "progress", "done": progress.done, "total": progress.total, "segments": segments})
+
+    fields = call.fields
+    formats, keywords = fields.choices("formats", FORMATS), listening(call.service, fields)
+    call.emit(done(call.transcribe(call.service.shelf.model(fields.text("model")), report, **keywords), formats))
+
+
+class Inbox:
+    """Audio that has arrived and is not yet heard. While it is full, the client is made to wait."""
+
+    def __init__(self, sample_rate: int) -> None:
+        self.data, self.ended = bytearray(), False
+        self.most = round(LONGEST_STEP) * sample_rate * SAMPLE_BYTES
+        self.changed = asyncio.Condition()
+
+    async def put(self, data: bytes, last: bool = False) -> None:
+        async with self.changed:
+            self.data += b"" if self.ended else data
+            self.ended |= last
+            self.changed.notify_all()
+            await self.changed.wait_for(lambda: self.ended or len(self.data) < self.most)
+
+    async def take(self) -> bytes:
+        """Everything that waits, so that a stream which is behind catches up. Empty at the end."""
+        async with self.changed:
+            await self.changed.wait_for(lambda: self.ended or len(self.data) >= SAMPLE_BYTES)
+            size = min(self.most, len(self.data) // SAMPLE_BYTES * SAMPLE_BYTES)
+            taken = bytes(self.data[:size])
+            del self.data[:size]
+            self.changed.notify_all()
+            return taken
+
+
+class Session:
+    def __init__(self, service: Service, job: Job, socket: WebSocket) -> None:
+        self.service, self.job, self.socket = service, job, socket
+        self.fields = Fields(socket.query_params)
+        self.formats = self.fields.choices("formats", FORMATS)
+        self.sample_rate = round(self.fields.number("sample_rate", SAMPLE_RATE))
+        self.inbox = Inbox(self.sample_rate)
+        self.failure: Exception | None = None  # reported once the audio before it has its text
+
+    async def run(self) -> None:
+        stream = await self.service.start(self.open)
+        await self.socket.send_json({"type": "ready"})
+        helpers = [asyncio.create_task(self.receive()), asyncio.create_task(self.end_on_shutdown())]
+        try:
+            last, settled = Update("", ""), 0
+            while data := await self.inbox.take():
+                update = await self.service.start(self.feed, stream, data)
+                if update.final or update.draft != last.draft:
+                    await self.socket.send_json({"type": "update", **asdict(update)})
+                last, settled = update, settled + len(update.final)
+            ending = await self.service.start(self.finish, stream)
+        finally:
+            for helper in helpers:
+                helper.cancel()
+        await self.socket.send_json({"type": "update", "final": ending["transcript"]["text"][settled:], "draft": ""})
+        await self.socket.send_json(ending)
+        if self.failure:
+            raise self.failure
+
+    async def receive(self) -> None:
+        seconds = 0.0
+        try:
+            while True:
+                message = await asyncio.wait_for(self.socket.receive(), IDLE_SECONDS)
+                if message["type"] == "websocket.disconnect":
+                    self.job.cancel()
+                    raise Cancelled
+                if (data := message.get("bytes")) is not None:
+                    self.service.check_length(seconds := seconds + len(data) / SAMPLE_BYTES / self.sample_rate)
+                    await self.inbox.put(data)
+                elif message["text"].strip() == "end":
+                    await self.inbox.put(b"", last=True)
+                else:
+                    raise Refusal(400, "send samples as binary messages, and then the text message end")
+        except asyncio.TimeoutError:
+            self.failure = None if self.inbox.ended else Refusal(408, f"no audio has come for {IDLE_SECONDS} s")
+        except (Refusal, Cancelled) as error:
+            self.failure = error
+        await self.inbox.put(b"", last=True)
+
+    async def end_on_shutdown(self) -> None:
+        await self.service.closing.wait()
+        if not self.inbox.ended:
+            self.failure = Refusal(503, "the server is shutting down", "overloaded")
+            await self.inbox.put(b"", last=True)
+
+    def open(self) -> Stream:
+        model, keywords = self.service.shelf.model(self.fields.text("model")), listening(self.service, self.fields)
+        latency = self.fields.number("latency", 0) or None
+        return model.stream(sample_rate=self.sample_rate, latency=latency, **keywords)
+
+    def feed(self, stream: Stream, data: bytes) -> Update:
+        self.service.metrics.audio.inc(len(data) / SAMPLE_BYTES / self.sample_rate)
+        with self.job.turn():
+            return stream.feed(np.frombuffer(data, "<i2"))
+
+    def finish(self, stream: Stream) -> Event:
+        with self.job.turn():
+            return done(stream.finish(), self.formats)
+
+
+async def live(service: Service, socket: WebSocket) -> None:
+    """Errors come as messages, because a browser shows a page nothing of a refused handshake."""
+    began, status = time.monotonic(), 200
+    await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
+    with suppress(WebSocketDisconnect, RuntimeError):  # it has closed meanwhile
+        try:
+            with service.admitted() as job:
+                await Session(service, job, socket).run()
+        except WebSocketDisconnect:
+            status = CLIENT_LEFT
+        except Exception as error:
+            status = (refusal := refusal_for(error)).status
+            await socket.send_json(refusal.event())
+        finally:
+            service.metrics.answered(socket.scope["path"], status, time.monotonic() - began)
+        await socket.close(CLOSE_CODES.get(status, REFUSED))

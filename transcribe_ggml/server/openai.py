@@ -1,0 +1,121 @@
+"""OpenAI's audio API."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from starlette.responses import JSONResponse, Response
+
+from ..formats import render
+from ..text.languages import LANGUAGE_NAMES
+from ..transcript import Progress, Segment, Transcript, Word, joined
+from .calls import Call, listening
+from .refusals import Refusal
+from .shelf import Shelf
+
+FORMATS = ("json", "text", "srt", "vtt", "verbose_json")
+SUBTITLE_TYPES = {"srt": "application/x-subrip; charset=utf-8", "vtt": "text/vtt"}
+LEAST_CONFIDENCE = 1e-4  # the step in which it is rounded
+
+
+def transcriptions(call: Call) -> Response | None:
+    return answer(call, listening(call.service, call.fields))
+
+
+def translations(call: Call) -> Response | None:
+    return answer(call, listening(call.service, call.fields) | {"translate": True, "language": None})
+
+
+def answer(call: Call, keywords: dict[str, Any]) -> Response | None:
+    fields = call.fields
+    if fields.text("response_format") == "diarized_json":
+        message = "no model here tells speakers apart; ask for verbose_json"
+        raise Refusal(400, message, "unsupported_value", "response_format")
+    format = fields.choice("response_format", FORMATS, "json")
+    granularities = fields.choices("timestamp_granularities", ("word", "segment"))
+    with_logprobs = bool(fields.choices("include", ("logprobs",)))
+    fields.file()  # before a model is loaded for nothing
+    model, sent = call.service.shelf.model(fields.text("model")), 0
+
+    def extras(words: Sequence[Word], continuing: bool = False) -> dict[str, Any]:
+        return {"logprobs": logprobs(words, continuing)} if with_logprobs else {}
+
+    def send_delta(progress: Progress) -> None:
+        nonlocal sent
+        if words := [word for segment in progress.segments for word in segment.words]:
+            call.emit({"type": "transcript.text.delta", "delta": joined(words, sent > 0), **extras(words, sent > 0)})
+            sent += len(words)
+
+    streams = fields.flag("stream")
+    if streams and format not in ("json", "text"):
+        raise Refusal(400, f"{format} cannot be streamed; ask for json", "unsupported_value", "response_format")
+    transcript = call.transcribe(model, send_delta if streams else None, **keywords)
+    summary = {"text": transcript.text, **extras(transcript.words)}
+    if transcript.language:
+        summary["languages"] = [{"code": transcript.language}]
+    if streams:
+        call.emit({"type": "transcript.text.done", **summary})
+        return None
+    if format == "text":
+        return Response(transcript.text + "\n", media_type="text/plain")
+    if format in SUBTITLE_TYPES:
+        return Response(render(transcript, format), media_type=SUBTITLE_TYPES[format])
+    if format == "verbose_json":
+        summary = verbose(transcript, keywords, "word" in granularities)
+    return JSONResponse(summary | {"usage": {"type": "duration", "seconds": math.ceil(transcript.duration)}})
+
+
+def log_confidence(word: Word) -> float:
+    return math.log(max(word.confidence, LEAST_CONFIDENCE))
+
+
+def logprobs(words: Sequence[Word], continuing: bool) -> list[dict[str, Any]]:
+    texts = (joined([word], continuing or index > 0) for index, word in enumerate(words))
+    return [
+        {"token": text, "bytes": list(text.encode()), "logprob": log_confidence(word)}
+        for text, word in zip(texts, words, strict=True)
+    ]
+
+
+def verbose(transcript: Transcript, keywords: dict[str, Any], with_words: bool) -> dict[str, Any]:
+    def described(index: int, segment: Segment) -> dict[str, Any]:
+        text = joined(segment.words, continuing=True)
+        return {
+            "id": index,
+            "seek": 0,
+            "start": segment.start,
+            "end": segment.end,
+            "text": text,
+            "tokens": [],
+            "temperature": 0.0,
+            "avg_logprob": sum(map(log_confidence, segment.words)) / len(segment.words),
+            "compression_ratio": len(text.encode()) / len(zlib.compress(text.encode())),
+            "no_speech_prob": 0.0,
+        }
+
+    translated = keywords.get("translate")
+    code = "en" if translated else transcript.language or "unknown"
+    result = {
+        "task": "translate" if translated else "transcribe",
+        "language": LANGUAGE_NAMES.get(code, code),
+        "duration": transcript.duration,
+        "text": transcript.text,
+        "segments": [described(index, segment) for index, segment in enumerate(transcript.segments)],
+    }
+    if with_words:
+        result["words"] = [{"word": word.text, "start": word.start, "end": word.end} for word in transcript.words]
+    return result
+
+
+def model_entry(name: str) -> dict[str, Any]:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "transcribe-ggml"}
+
+
+def models(shelf: Shelf, name: str | None) -> Response:
+    names = [*shelf.offered(), "whisper-1"]  # apps look for it before they ask for it
+    if not name:
+        return JSONResponse({"object": "list", "data": list(map(model_entry, names))})
+    if name not in names:
+        raise Refusal(404, f"this server does not offer the model {name!r}", "model_not_found", "model")
+    return JSONResponse(model_entry(name))

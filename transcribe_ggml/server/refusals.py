@@ -1,0 +1,56 @@
+"""Errors as clients get them."""
+
+import errno
+import logging
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse
+
+from ..errors import AudioError, ModelError, VocabularyError
+from .turns import Cancelled
+
+CLIENT_LEFT = 499  # as nginx logs it
+RETRY_SECONDS = 2
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.param = status, code, param
+        self.headers = {
+            401: {"WWW-Authenticate": "Bearer"},
+            503: {"Retry-After": str(RETRY_SECONDS)},
+        }.get(status, {})
+
+    def event(self) -> dict[str, Any]:
+        return {"type": "error", "error": self.description()}
+
+    def description(self) -> dict[str, Any]:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        return {"message": str(self), "type": kind, "param": self.param, "code": self.code}
+
+    def response(self, plain: bool = False) -> JSONResponse:
+        """In OpenAI's shape, or in whisper-server's plain one."""
+        return JSONResponse({"error": str(self) if plain else self.description()}, self.status, self.headers)
+
+
+def refusal_for(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case HTTPException():
+            refusal = Refusal(error.status_code, error.detail)
+            refusal.headers.update(error.headers or {})
+            return refusal
+        case AudioError():
+            return Refusal(400, str(error), "invalid_audio", "file")
+        case ModelError() | VocabularyError():
+            return Refusal(400, str(error), "invalid_value")
+        case Cancelled() | ClientDisconnect():
+            return Refusal(CLIENT_LEFT, "the client has left")
+        case MemoryError() | OSError(errno=errno.ENOSPC | errno.EMFILE):
+            return Refusal(503, "the server is out of memory, disk space or open files; try again later", "overloaded")
+    logging.getLogger("uvicorn.error").error("A request failed", exc_info=error)
+    return Refusal(500, "the server failed; its log has the cause")

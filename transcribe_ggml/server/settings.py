@@ -1,0 +1,25 @@
+"""What is decided when the server starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+MEGABYTE = 1 << 20
+IDLE_SECONDS = 120  # after which a client that neither sends nor reads has left
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 8080
+    api_key: str | None = None
+    no_api_key: bool = False  # lets other machines in without one
+    allow_origin: Sequence[str] = ()
+    allow_host: Sequence[str] = ()
+    models: Sequence[str] = ()  # names, files and folders, beside the first model
+    max_upload: float = 2048  # megabytes
+    max_duration: float = 12 * 3600  # seconds
+    max_requests: int = 64
+    request_path: str = ""
+    inference_path: str = "/inference"
+    public: Path | None = None

@@ -1,0 +1,76 @@
+"""Each request runs on a thread of its own, and one of them computes at a time."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# In seconds.
+SHORTEST_TURN = 0.1
+PATIENCE = 5.0  # the longest that a request lets newer ones go ahead
+
+
+class Cancelled(Exception):
+    """The client has left."""
+
+
+class Turns:
+    """A request lets others go ahead for as long as it has computed so far, so short ones overtake and none starves."""
+
+    def __init__(self, count_seconds: Callable[[float], None]) -> None:
+        self.count_seconds = count_seconds
+        self.changed = threading.Condition()
+        self.waiting: dict[Job, float] = {}  # to when each is due
+        self.holder: Job | None = None
+
+    def next(self) -> "Job | None":
+        return None if self.holder else min(self.waiting, key=self.waiting.__getitem__)
+
+
+class Job:
+    def __init__(self, turns: Turns) -> None:
+        self._turns, self._cancelled = turns, False
+        self._began = self._used = 0.0
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """For work that someone has just asked for."""
+        self._used = 0.0
+        self._take()
+        try:
+            yield
+        finally:
+            self._give()
+
+    def pause(self) -> None:
+        """Within a turn, a moment at which others may go ahead."""
+        if self._cancelled or time.monotonic() - self._began >= SHORTEST_TURN:
+            self._take()
+
+    def cancel(self) -> None:
+        """From any thread. The job gets Cancelled at its next pause, or at once if it is waiting."""
+        with self._turns.changed:
+            self._cancelled = True
+            if self in self._turns.waiting:
+                self._turns.changed.notify_all()
+
+    def _take(self) -> None:
+        turns = self._turns
+        with turns.changed:
+            self._give()
+            turns.waiting[self] = time.monotonic() + min(self._used, PATIENCE)
+            turns.changed.wait_for(lambda: self._cancelled or turns.next() is self)
+            del turns.waiting[self]
+            if self._cancelled:
+                turns.changed.notify_all()
+                raise Cancelled
+            turns.holder, self._began = self, time.monotonic()
+
+    def _give(self) -> None:
+        turns = self._turns
+        with turns.changed:
+            if turns.holder is self:
+                seconds = time.monotonic() - self._began
+                self._used, turns.holder = self._used + seconds, None
+                turns.count_seconds(seconds)
+                turns.changed.notify_all()
