@@ -7,7 +7,12 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
 set(NATIVE_PACKAGE _transcribe_ggml)
 set(CMAKE_INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
 set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
-string(REGEX MATCH "^(x86_64|AMD64|amd64)$" X86 "${CMAKE_SYSTEM_PROCESSOR}")
+set(processor "${CMAKE_SYSTEM_PROCESSOR}")
+if(APPLE AND CMAKE_OSX_ARCHITECTURES)
+  set(processor "${CMAKE_OSX_ARCHITECTURES}")
+endif()
+string(REGEX MATCH "^(x86_64|AMD64|amd64)$" X86 "${processor}")
+string(REGEX MATCH "^(aarch64|arm64)$" ARM "${processor}")
 
 # Sets `result` to the folder that `option` names, or else to what the calling folder's pin.json does.
 function(pinned_folder result option description)
@@ -39,12 +44,18 @@ add_custom_command(
   DEPENDS csrc/generate.py ${declarations})
 
 python_add_library(native MODULE USE_SABI 3.10 WITH_SOABI native.c csrc/shim.c csrc/mel.c csrc/kernels/dispatch.c)
+# Only these files may use instructions that a CPU can lack; dispatch.c hands them out at run time.
 if(X86)
-  # Only these files may use instructions that a CPU can lack; dispatch.c hands them out at run time.
   target_sources(native PRIVATE csrc/kernels/avx2.c csrc/kernels/avx512.c)
   set_source_files_properties(csrc/kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
   set_source_files_properties(csrc/kernels/avx512.c PROPERTIES COMPILE_OPTIONS
     "-mfma;-mavx512f;-mavx512vl;-mavx512dq;-mavx512bw;-mavx512vnni")
+elseif(ARM)
+  target_sources(native PRIVATE csrc/kernels/dotprod.c csrc/kernels/i8mm.c)
+  set_source_files_properties(csrc/kernels/dotprod.c PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
+  set_source_files_properties(csrc/kernels/i8mm.c PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod+i8mm)
+  # GCC's early scheduling hoists the tiles' loads until their sums spill.
+  target_compile_options(native PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 # The tiles need their constants folded, so they do not build without optimisation.
 target_compile_options(native PRIVATE -O3 -fno-math-errno -ffp-contract=fast)

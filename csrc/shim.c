@@ -11,18 +11,6 @@ static void discard(enum ggml_log_level level, const char *text, void *data) {
 
 void tg_silence_log(void) { ggml_log_set(discard, NULL); }
 
-bool tg_cpu_supports(const char *instruction_set) {
-#ifdef __x86_64__
-#define HAS __builtin_cpu_supports
-    const bool avx2 = HAS("avx2") && HAS("fma") && HAS("bmi2");
-    if (!strcmp(instruction_set, "avx2")) return avx2;
-    if (!strcmp(instruction_set, "avx512"))
-        return avx2 && HAS("avx512f") && HAS("avx512cd") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw") &&
-               HAS("avx512vnni");
-#endif
-    return !strcmp(instruction_set, "baseline");
-}
-
 struct ggml_backend_reg *tg_register(void *entry_point) { return ((ggml_backend_reg_t (*)(void))entry_point)(); }
 
 static void *procedure(ggml_backend_t backend, const char *name) {

@@ -12,13 +12,15 @@ import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.checkpoints.cache import CACHE_VARIABLE
 from transcribe_ggml.families.base import Options
-from transcribe_ggml.ggml import cpus
-from transcribe_ggml.ggml.device import INSTRUCTION_SETS, ISA_VARIABLE, instruction_sets
+from transcribe_ggml.ggml import cpus, packing
+from transcribe_ggml.ggml.device import ISA_VARIABLE, instruction_sets
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+TUNED = [name for name in instruction_sets() if packing.kernels_for(name)]  # the fastest first
 
 
 def backend_on(instruction_set, kernels, threads=None, forms=None):
@@ -30,7 +32,11 @@ def backend_on(instruction_set, kernels, threads=None, forms=None):
 
 @pytest.fixture(
     scope="session",
-    params=["tuned-avx512", "tuned-avx2", *(f"stock-{name}" for name in INSTRUCTION_SETS), "stock-avx2-flash-im2col"],
+    params=[
+        *(f"tuned-{name}" for name in TUNED),
+        *(f"stock-{name}" for name in instruction_sets()),
+        *(f"stock-{name}-flash-im2col" for name in TUNED[-1:]),
+    ],
 )
 def backend(request):
     kernels, instruction_set, *forms = request.param.split("-")

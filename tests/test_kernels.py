@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from conftest import backend_on, relative_error
+from conftest import TUNED, backend_on, relative_error
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -69,7 +69,7 @@ def test_linear_with_its_epilogue(backend, rng, rows, depth, outputs, activation
     assert relative_error(actual - residual, expected) < INT8
 
 
-@pytest.mark.parametrize("instruction_set", ["avx512", "avx2"])
+@pytest.mark.parametrize("instruction_set", TUNED)
 def test_integer_products_do_not_saturate(instruction_set):
     """One spike rotates to 256 values of full size, which is where 16-bit partial sums would saturate."""
     x = np.eye(512)[[0, 1, 77, 255, 256, 300, 511]] * np.array([1, -1, 1, -1, 1, -1, 1])[:, None]
@@ -84,22 +84,22 @@ def test_an_outlier_channel_does_not_drown_the_others(rng):
     values = rng.standard_normal((64, 1024))
     values[:, 5] = 0
     weight = ggml.constant(values, "q8_0")
-    actual = backend_on("avx2", "tuned").run(lambda x: ggml.linear(x, weight), x)
+    actual = backend_on(TUNED[-1], "tuned").run(lambda x: ggml.linear(x, weight), x)
     assert relative_error(actual, x @ weight.numpy().T) < 0.03  # 0.07 without the rotation
 
 
 def test_a_large_bias_in_the_norm_before_a_product_costs_no_precision(rng):
     (weight, w), x, (gain, bias) = matrix(rng, 64, 256), rng.standard_normal((9, 256)), rng.standard_normal((2, 256))
     norm = ggml.constant(gain), ggml.constant(100 * bias)
-    actual = backend_on("avx2", "tuned").run(lambda x: ggml.linear(ggml.layer_norm(x, *norm), weight), x)
+    actual = backend_on(TUNED[-1], "tuned").run(lambda x: ggml.linear(ggml.layer_norm(x, *norm), weight), x)
     assert relative_error(actual - w @ (100 * bias), layer_norm(x, gain, 0) @ w.T) < INT8
 
 
-def test_instruction_sets_can_share_packed_weights(rng):
+def test_instruction_sets_can_share_packed_weights_if_their_layouts_have_one_name(rng):
     (weight, w), x = matrix(rng, 70, 288), rng.standard_normal((9, 288))
-    backend = backend_on("avx512", "tuned")
-    weight.use_packed(packing.pack(weight, "avx2"))
-    assert relative_error(backend.run(lambda x: ggml.linear(x, weight), x), x @ w.T) < INT8
+    weight.use_packed(packing.pack(weight, TUNED[-1]))
+    error = relative_error(backend_on(TUNED[0], "tuned").run(lambda x: ggml.linear(x, weight), x), x @ w.T)
+    assert (error < INT8) == (packing.layout(TUNED[0]) == packing.layout(TUNED[-1]))
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16", "q8_0", "q6_k", "q5_k", "q4_k"])
@@ -231,7 +231,7 @@ def test_attention(backend, rng, queries, past, heads, width, chunk, reach, tabl
     )
 
 
-@pytest.mark.parametrize("instruction_set", ["avx512", "avx2"])
+@pytest.mark.parametrize("instruction_set", TUNED)
 def test_results_do_not_depend_on_the_number_of_threads(instruction_set, rng):
     (first, _), (second, _), x = matrix(rng, 512, 64), matrix(rng, 64, 512), rng.standard_normal((1, 211, 64))
 

@@ -144,7 +144,7 @@ static int64_t lay_out(Scratch *s, uintptr_t start, const struct tg_options *o, 
 #define TAKE(count) (void *)((end += 4 * (count)) - 4 * (count))
     Operand *operands[] = {&s->keys, &s->offsets, &s->values};
     for (int i = 0; i < 3; i++) operands[i]->pairs = TAKE(reach * pairs), operands[i]->steps = TAKE(reach);
-    s->staging = TAKE(2 * LANES * pairs);
+    s->staging = TAKE(2 * MAX(LANES, QUERIES) * pairs);
     s->by_key = TAKE(QUERIES * reach), s->by_offset = TAKE(QUERIES * reach), s->weights = TAKE(QUERIES * reach / 2);
     s->work = TAKE(reach);
     return (end - start + CACHE_LINE) / 4;

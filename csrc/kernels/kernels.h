@@ -50,7 +50,7 @@ struct tg_kernels {
     // Floats in a cache for each head of each clip.
     int64_t (*cache_floats)(int slots, int width);
 
-    // Packs [outputs, depth] floats into tg_packed_bytes. The layout is the same for every instruction set.
+    // Packs [outputs, depth] floats into tg_packed_bytes. Both x86 sets have one layout; each Arm set its own.
     void (*pack)(const float *weight, int outputs, int depth, void *packed);
 };
 

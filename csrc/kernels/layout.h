@@ -6,7 +6,15 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define PARTS(count, size) (((count) + (size) - 1) / (size))
 
-enum { CACHE_LINE = 64, WEIGHT_ZERO = 128 };
+enum { CACHE_LINE = 64 };
+
+// An instruction set may define its own.
+#ifndef WEIGHT_ZERO
+#define WEIGHT_ZERO 128  // the byte of a weight of 0: x86 multiplies unsigned bytes by signed ones
+#endif
+#ifndef WEIGHT_RUN
+#define WEIGHT_RUN 4  // one output's weights that lie together
+#endif
 
 // Activations are [row tile][group] of these.
 typedef struct {
@@ -15,10 +23,9 @@ typedef struct {
     int32_t offsets[8];  // what the weights' WEIGHT_ZERO adds to a row's products, negated
 } InputGroup;
 
-// A panel of weights is [group] of these, then a float scale for each output. They are unsigned because x86
-// multiplies unsigned bytes by signed ones.
+// A panel of weights is [group] of these, then a float scale for each output.
 typedef struct {
-    uint8_t values[TG_GROUP / 4][TG_PANEL][4];
+    uint8_t values[TG_GROUP / WEIGHT_RUN][TG_PANEL][WEIGHT_RUN];
 } WeightGroup;
 
 static inline int64_t panel_bytes(int depth) {

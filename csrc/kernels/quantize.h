@@ -79,7 +79,8 @@ static void pack(const float *weight, int outputs, int depth, void *packed) {
         for (int g = 0; g < groups; g++) {
             load_rotated(row + g * TG_GROUP, depth - g * TG_GROUP, v);
             for (int i = 0; i < TG_GROUP; i++)
-                panel[g].values[i / 4][place][i % 4] = WEIGHT_ZERO + lrintf(((const float *)v)[i] * steps);
+                panel[g].values[i / WEIGHT_RUN][place][i % WEIGHT_RUN] =
+                    WEIGHT_ZERO + lrintf(((const float *)v)[i] * steps);
         }
     }
 }

@@ -37,7 +37,8 @@ def map_packed_weights(file: GgufFile, graphs: Sequence[Tensor], instruction_set
             raise ModelError(f"cannot map {path}: {error}") from error
 
     layout = [[names.get(x) for x in (weight, *(shift or ())) if x] for weight, shift in parts]
-    mapped = cached(str(file.path), "packed", (packing.VERSION, fingerprint(file.stat), layout), write, read)
+    version = (packing.VERSION, packing.layout(instruction_set), fingerprint(file.stat), layout)
+    mapped = cached(str(file.path), "packed", version, write, read)
     for (weight, shift), start, size in zip(parts, starts, sizes, strict=False):
         if shift:
             weight.absorbed[shift] = Constant(mapped[start : start + size], weight.shape[:1], "f32")

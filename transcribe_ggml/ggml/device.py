@@ -8,7 +8,8 @@ from functools import cache
 from ..errors import DeviceError
 from .native import FOLDER, Pointer, ffi, lib, text
 
-INSTRUCTION_SETS = ("avx512", "avx2", "baseline")
+INSTRUCTION_SETS = ("avx512", "avx2", "i8mm", "dotprod", "baseline")
+MODULES = {"i8mm": "dotprod"}  # ggml's own i8mm module needs SVE as well
 ISA_VARIABLE = "TRANSCRIBE_GGML_ISA"
 
 
@@ -28,7 +29,8 @@ def instruction_sets() -> list[str]:
 @cache
 def native_device(instruction_set: str) -> Pointer:
     """Opens the backend's module by its full path: ggml's own loader would search the working directory too."""
-    module = ctypes.CDLL(str(FOLDER / f"transcribe_ggml_cpu_{instruction_set}.so"), ctypes.RTLD_LOCAL)
+    name = MODULES.get(instruction_set, instruction_set)
+    module = ctypes.CDLL(str(FOLDER / f"transcribe_ggml_cpu_{name}.so"), ctypes.RTLD_LOCAL)
     entry_point = ctypes.cast(module.ggml_backend_init, ctypes.c_void_p).value
     return lib.ggml_backend_reg_dev_get(lib.tg_register(ffi.cast("void *", entry_point)), 0)
 

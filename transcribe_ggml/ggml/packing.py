@@ -16,6 +16,11 @@ def kernels_for(instruction_set: str) -> Pointer:
     return lib.tg_kernels_for(instruction_set.encode())
 
 
+def layout(instruction_set: str) -> str:
+    """Instruction sets with the same layout read each other's packed weights."""
+    return "x86" if instruction_set in ("avx512", "avx2") else instruction_set
+
+
 def packed_bytes(weight: Constant) -> int:
     return int(lib.tg_packed_bytes(*weight.shape))
 
