@@ -104,7 +104,7 @@ class Whisper(Family):
         self.longest_seconds = self.chunk_seconds = self.frames * self.frame_seconds
         if self.longest_seconds < SHORTEST_WINDOW:
             raise ValueError(f"it hears under {SHORTEST_WINDOW} s at a time")
-        self.mel = MelSpectrogram(*(w.frontend.tensor(name).numpy() for name in ("window", "mel_filterbank")), HOP)
+        self.mel = MelSpectrogram(w.frontend.tensor("window").numpy(), w.frontend.tensor("mel_filterbank").numpy(), HOP)
 
         text = TextDecoder(w.dec, own("decoder.n_layers"), own("decoder.n_heads"), ggml.gelu)
         self.tokenizer.require(own("no_timestamps_token_id"))
@@ -129,7 +129,8 @@ class Whisper(Family):
         reached = np.pad(samples, (0, FFT_SIZE))[: frames * HOP]
         level = np.log10(np.maximum(self.mel(reached, "reflect")[:frames], 1e-10))
         floor = max(level.max() - FLOOR_DECADES, -10)
-        return np.pad(np.maximum(level, floor), ((0, frames - len(level)), (0, 0)), constant_values=floor) / 4 + 1
+        whole: Array = np.pad(np.maximum(level, floor), ((0, frames - len(level)), (0, 0)), constant_values=floor)
+        return whole / 4 + 1
 
     def network(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
         return encoder(self.weights.enc, tap("features", features), self.layers, self.heads)
