@@ -46,7 +46,7 @@ class Recording:
 
     def __iter__(self) -> Iterator[Array | Gap]:
         if isinstance(inner := self.source, Recording):  # of a subclass, which watches or trims what it reads
-            self.name, self.damage, inner.watch = inner.name, inner.damage, self.watch
+            self.name, self.damage, inner.watch = inner.name, inner.damage, inner.watch or self.watch
             for block in inner:
                 self.expected = inner.expected
                 yield block

@@ -111,7 +111,7 @@ class LegacyFile:
         self._specials = [f"<|{name}|>" for name in names]
         self.config: dict[str, Any] = {
             "model_type": "whisper",
-            **sizes._asdict(),
+            **{name: size for name, size in sizes._asdict().items() if name != "decoder_width"},
             **dict.fromkeys(("encoder_ffn_dim", "decoder_ffn_dim"), 4 * sizes.d_model),
             **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), text_tokens),
             "decoder_start_token_id": text_tokens + 1,
@@ -122,14 +122,14 @@ class LegacyFile:
     def read(self, *patterns: str) -> bytes:
         if not any(fnmatch("tokenizer.json", pattern) for pattern in patterns):
             raise KeyError(patterns[0])
-        vocabulary: dict[str, int] = {}
-        for index, token in enumerate(self._tokens):
-            piece = token.decode("latin-1").translate(TO_BYTE_LEVEL)
-            vocabulary[f"<|repeated {index}|>" if piece in vocabulary else piece] = index
-        times = [f"<|{index / 50:.2f}|>" for index in range(TIMESTAMPS)]
+        pieces = [token.decode("latin-1").translate(TO_BYTE_LEVEL) for token in self._tokens]
+        vocabulary = {piece: index for index, piece in enumerate(pieces)}
+        pieces += [*self._specials, *(f"<|{index / 50:.2f}|>" for index in range(TIMESTAMPS))]
+        # Repeats are added too: the oldest files have U+FFFD for every token that is part of a character.
         added = [
-            {"id": index, "content": content, "special": content in self._specials}
-            for index, content in enumerate(self._specials + times, len(self._tokens))
+            {"id": index, "content": piece, "special": piece in self._specials}
+            for index, piece in enumerate(pieces)
+            if vocabulary.get(piece) != index
         ]
         model = {"type": "BPE", "vocab": vocabulary, "merges": []}
         return json.dumps({"added_tokens": added, "model": model, "decoder": {"type": "ByteLevel"}}).encode()

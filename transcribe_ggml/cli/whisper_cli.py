@@ -148,7 +148,7 @@ def run(arguments: Sequence[str]) -> int:
         print(version())
         return 0
     parameters = Parameters().updated(values)
-    if parameters.language not in (None, "auto") and parameters.language[:3].rstrip("-_") not in LANGUAGE_NAMES:
+    if parameters.language not in (None, "auto", *LANGUAGE_NAMES):
         raise ParameterError(f"unknown language '{parameters.language}'; give a code such as de, or auto")
 
     files = []

@@ -3,6 +3,7 @@
 click and argparse would both read an unknown `-foo` as `-f oo`, so the few lines of parsing are our own.
 """
 
+import codecs
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -84,9 +85,10 @@ def parse(arguments: Sequence[str], flags: Sequence[Flag]) -> dict[str, Any]:
     """The value of each flag given, by its name. Bare arguments join "file". A lone `@FILE` has one on each line."""
     if len(arguments) == 1 and arguments[0].startswith("@"):
         try:
-            arguments = Path(arguments[0][1:]).read_text("utf-8-sig", "surrogateescape").split("\n")
-        except OSError as error:
-            raise ParameterError(f"cannot read the response file '{arguments[0][1:]}': {error.strerror}") from error
+            lines = Path(arguments[0][1:]).read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
+        except (OSError, ValueError) as error:
+            raise ParameterError(f"cannot read the response file: {error}") from error
+        arguments = [os.fsdecode(line) for line in lines]
     by_spelling = {spelling: flag for flag in flags for spelling in flag.spellings.split()}
     values: dict[str, Any] = {}
     remaining = iter(arguments)

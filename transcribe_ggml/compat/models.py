@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints.resolve import ModelName, aliases
+from ..checkpoints.resolve import ModelName
 from ..ggml import devices
 from ..model import Model, load
 
@@ -21,10 +21,8 @@ def find(name: ModelName, folder: ModelName | None = None) -> ModelName:
     for candidate in (name, f"{name}.bin", f"ggml-{name}.bin") if folder else ():
         if os.path.isfile(path := Path(folder or "", candidate)):  # noqa: PTH113
             return path
-    if not (short := SHORT_NAME.fullmatch(str(name))):
-        return name
-    alias = f"whisper-{short[1]}"
-    return alias if alias in aliases() else f"openai/{alias.removesuffix('-v1')}"
+    short = SHORT_NAME.fullmatch(str(name))
+    return f"whisper-{short[1].removesuffix('-v1')}" if short else name
 
 
 def open_model(name: ModelName | None, threads: int | None = None, gpu: int | None = 0) -> Model:
@@ -37,7 +35,7 @@ def open_model(name: ModelName | None, threads: int | None = None, gpu: int | No
 
 
 def is_whisper(model: Model) -> bool:
-    return bool(getattr(model, "metadata", {}).get("general.architecture") == "whisper")
+    return model.metadata.get("general.architecture") == "whisper"
 
 
 def system_info() -> str:
@@ -47,7 +45,7 @@ def system_info() -> str:
 
 def describe(model: Model) -> dict[str, Any]:
     """The sizes are Whisper's, and 0 for other models."""
-    metadata = getattr(model, "metadata", {})
+    metadata = model.metadata
 
     def size(key: str) -> int:
         return int(metadata.get(f"stt.whisper.{key}", 0))

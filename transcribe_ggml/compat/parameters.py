@@ -89,6 +89,6 @@ def converted(name: str, value: Any, kind: type) -> Any:
 
 
 def language_code(language: str) -> str:
-    """From a code or an English name."""
-    name = language.strip().lower() or "auto"
+    """From an English name, or a code such as "de", "DE" or "de-AT"."""
+    name = language.strip().lower().replace("_", "-").partition("-")[0] or "auto"
     return LANGUAGE_CODES.get(name, name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..audio.recording import Source
+from ..decoding.search import Decoding
 from ..model import Model
 from ..transcript import Progress, Transcript
 from .excerpt import Channels, Excerpt
@@ -22,15 +23,25 @@ class Result:
 
 
 def keywords(model: Model, parameters: Parameters) -> dict[str, Any]:
-    """For `Model.transcribe`."""
-    language = parameters.language or ("en" if is_whisper(model) else None)
-    english_only = model.languages == ("en",)
-    chosen: dict[str, Any] = {"language": "en" if english_only and is_whisper(model) else language}
-    if parameters.translate and not english_only:
-        chosen["translate"] = True
-    if parameters.prompt:
-        chosen["prompt"] = parameters.prompt
-    return chosen
+    """For `Model.transcribe`. As in whisper.cpp, an English-only Whisper takes any language for English."""
+    english_only, language = model.languages == ("en",), parameters.language
+    decoding = Decoding(
+        beam_size=max(1, parameters.beam_size),
+        best_of=max(1, parameters.best_of),
+        temperature=parameters.temperature,
+        temperature_step=0 if parameters.no_fallback else max(0, parameters.temperature_inc),
+        least_log_probability=parameters.logprob_thold,
+        least_entropy=parameters.entropy_thold,
+        no_speech_probability=parameters.no_speech_thold,
+        suppress_non_speech=parameters.suppress_nst,
+        suppress=parameters.suppress_regex or None,
+    )
+    return {
+        "language": "en" if is_whisper(model) and (english_only or not language) else language,
+        "translate": parameters.translate and not english_only,
+        "prompt": parameters.prompt or None,
+        "decoding": decoding,
+    }
 
 
 def transcribe(
