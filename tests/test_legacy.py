@@ -134,6 +134,7 @@ REFUSALS = {
     "unknown or repeated": lambda data: data + data[data.index(FIRST_TENSOR) - 20 :],
     "32000 tokens, which no Whisper has": lambda data: patched(data, 4, 32000),
     "encoder_layers is 2147483647": lambda data: patched(data, 20, 2**31 - 1),
+    "max_source_positions is 65536": lambda data: patched(data, 8, 1 << 16),
     "lacks encoder.blocks.1": lambda data: patched(data, 20, 2),
     "heads do not fit": lambda data: patched(data, 16, 5),
     "mel filters": lambda data: patched(data, FILTERS, -1),

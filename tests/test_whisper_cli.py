@@ -201,6 +201,8 @@ def test_decoding_flags_reach_the_model(command, monkeypatch):
         ("a.wav -l klingon", 1, "unknown language 'klingon'"),
         ("a.wav -l engl", 1, "unknown language 'engl'"),
         ("a.wav -bs many", 1, "-bs cannot be 'many'"),
+        ("a.wav -bs 50", 1, "beam size"),
+        ("a.wav --suppress-regex (", 1, "regular expression"),
         ("a.wav -ml", 1, "-ml requires a value"),
         ("@absent", 1, "response file"),
         ("a.wav -tdrz", 1, "--tinydiarize is not implemented"),

@@ -27,7 +27,7 @@ TYPES = {
     0: "f32", 1: "f16", 2: "q4_0", 3: "q4_1", 6: "q5_0", 7: "q5_1", 8: "q8_0",
     10: "q2_k", 11: "q3_k", 12: "q4_k", 13: "q5_k", 14: "q6_k",
 }  # fmt: skip
-MOST_LAYERS, LARGEST_SIZE, LONGEST_NAME, LONGEST_TOKEN = 256, 1 << 16, 128, 1024
+MOST_LAYERS, LARGEST_SIZE, LONGEST_NAME, LONGEST_TOKEN = 256, 4096, 128, 1024
 FREQUENCIES, TIMESTAMPS = 201, 1501
 # For each size of vocabulary, the number of text tokens and of languages. The file has no other record of them.
 VOCABULARIES = {51864: (50256, 99), 51865: (50257, 99), 51866: (50257, 100)}
@@ -164,7 +164,7 @@ class LegacyFile:
         *numbers, file_type = self._integers(len(Sizes._fields) + 1)
         sizes = Sizes(*numbers)
         for name, size in sizes._asdict().items():
-            if not 0 < size <= (MOST_LAYERS if name.endswith("layers") else LARGEST_SIZE):
+            if name != "vocab_size" and not 0 < size <= (MOST_LAYERS if name.endswith("layers") else LARGEST_SIZE):
                 raise self._damaged(f"its {name} is {size}")
         heads = math.lcm(sizes.encoder_attention_heads, sizes.decoder_attention_heads)
         if sizes.decoder_width != sizes.d_model or sizes.d_model % heads:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from ..errors import TranscribeError
+from ..decoding.search import Decoding
+from ..errors import ModelError, TranscribeError
 from ..text.languages import LANGUAGE_NAMES
 
 LARGEST_INTEGER = 2**31 - 1
@@ -70,7 +71,25 @@ class Parameters:
                 changes[name] = converted(given, value, kinds[name])
         if "language" in changes:
             changes["language"] = language_code(changes["language"])
-        return replace(self, **changes)
+        updated = replace(self, **changes)
+        try:
+            updated.decoding()
+        except ModelError as error:
+            raise ParameterError(str(error)) from None
+        return updated
+
+    def decoding(self) -> Decoding:
+        return Decoding(
+            beam_size=max(1, self.beam_size),
+            best_of=max(1, self.best_of),
+            temperature=self.temperature,
+            temperature_step=0 if self.no_fallback else max(0, self.temperature_inc),
+            least_log_probability=self.logprob_thold,
+            least_entropy=self.entropy_thold,
+            no_speech_probability=self.no_speech_thold,
+            suppress_non_speech=self.suppress_nst,
+            suppress=self.suppress_regex or None,
+        )
 
 
 def converted(name: str, value: Any, kind: type) -> Any:

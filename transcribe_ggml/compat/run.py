@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..audio.recording import Source
-from ..decoding.search import Decoding
 from ..model import Model
 from ..transcript import Progress, Transcript
 from .excerpt import Channels, Excerpt
@@ -25,22 +24,11 @@ class Result:
 def keywords(model: Model, parameters: Parameters) -> dict[str, Any]:
     """For `Model.transcribe`. As in whisper.cpp, an English-only Whisper takes any language for English."""
     english_only, language = model.languages == ("en",), parameters.language
-    decoding = Decoding(
-        beam_size=max(1, parameters.beam_size),
-        best_of=max(1, parameters.best_of),
-        temperature=parameters.temperature,
-        temperature_step=0 if parameters.no_fallback else max(0, parameters.temperature_inc),
-        least_log_probability=parameters.logprob_thold,
-        least_entropy=parameters.entropy_thold,
-        no_speech_probability=parameters.no_speech_thold,
-        suppress_non_speech=parameters.suppress_nst,
-        suppress=parameters.suppress_regex or None,
-    )
     return {
         "language": "en" if is_whisper(model) and (english_only or not language) else language,
         "translate": parameters.translate and not english_only,
         "prompt": parameters.prompt or None,
-        "decoding": decoding,
+        "decoding": parameters.decoding(),
     }
 
 
