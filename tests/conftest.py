@@ -57,7 +57,7 @@ def isolated_cache(scratch_cache):
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
-    """Builds each of the small checkpoints in references.py once."""
+    """Builds each of the small checkpoints in references/ once."""
     return cache(lambda family: family(tmp_path_factory.mktemp(family.name)))
 
 
