@@ -22,7 +22,8 @@ def ours(job, kernels="tuned", instruction_set=""):
     import transcribe_ggml as tg
 
     model = tg.load(job["gguf"], threads=job["threads"], kernels=kernels)
-    return lambda samples: model.transcribe(samples).text
+    options = {"language": job["language"], "decoding": tg.Decoding(beam_size=job["beam"])}
+    return lambda samples: model.transcribe(samples, **options).text
 
 
 def ours_one_pass(job):
@@ -43,7 +44,24 @@ def transcribe_cpp_session(job):
 
 def transcribe_cpp(job):
     session = transcribe_cpp_session(job)
-    return lambda samples: session.run(samples).text
+    return lambda samples: session.run(samples, language=job["language"]).text
+
+
+def pywhispercpp(job):
+    from pywhispercpp.model import Model
+
+    beam = {"beam_search": {"beam_size": job["beam"], "patience": -1.0}, "params_sampling_strategy": 1}
+    options = {"n_threads": job["threads"], "language": job["language"], "print_progress": False}
+    model = Model(job["pywhispercpp"], redirect_whispercpp_logs_to=None, **options, **beam if job["beam"] > 1 else {})
+    return lambda samples: " ".join(segment.text for segment in model.transcribe(samples))
+
+
+def faster_whisper(job, batched=False):
+    from faster_whisper import BatchedInferencePipeline, WhisperModel
+
+    model = WhisperModel(job["faster-whisper"], "cpu", compute_type="int8", cpu_threads=job["threads"])
+    engine, options = BatchedInferencePipeline(model) if batched else model, {"beam_size": job["beam"]}
+    return lambda samples: "".join(s.text for s in engine.transcribe(samples, job["language"], **options)[0])
 
 
 def streamed(feed, samples):
@@ -90,6 +108,9 @@ ENGINES = {
     "ours": (ours,),
     "onnx-int8": (onnx_runtime,),
     "transcribe.cpp": (transcribe_cpp,),
+    "pywhispercpp": (pywhispercpp,),
+    "faster-whisper": (faster_whisper,),
+    "faster-whisper-batched": (faster_whisper, True),
     "ours-stock": (ours, "stock"),
     "ours-avx2": (ours, "tuned", "avx2"),
     "ours-stock-avx2": (ours, "stock", "avx2"),
@@ -129,16 +150,32 @@ def race(engines, job, samples, rounds):
     return {engine: results[1:] for engine, results in runs.items()}  # the first round warms up
 
 
-def exported(model, seconds):
+def made(name, *commands):
+    """A peer's form of a model, kept in the cache. In the commands, `...` stands for its path."""
     from transcribe_ggml.checkpoints.cache import cache_folder
 
-    path = cache_folder() / "benchmarks" / f"{model}-{seconds:g}s.onnx"
+    path = cache_folder() / "benchmarks" / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run(
-            [sys.executable, Path(__file__).with_name("onnx_peer.py"), model, str(seconds), path], check=True
-        )
+        for command in commands:
+            subprocess.run([path if part is ... else part for part in command], check=True, stdout=sys.stderr)
     return str(path)
+
+
+def peers_files(engines, model, seconds):
+    from transcribe_ggml.checkpoints.resolve import locate
+
+    files, here, repository = {}, Path(__file__).parent, locate(model)
+    if "onnx-int8" in engines:
+        export = [sys.executable, here / "onnx_peer.py", model, str(seconds), ...]
+        files["onnx"] = made(f"{model}-{seconds:g}s.onnx", export)
+    if "pywhispercpp" in engines:
+        plain = made(f"{model}.bin", [sys.executable, here / "legacy_model.py", repository, ...])
+        files["pywhispercpp"] = made(f"{model}-q8_0.bin", ["whisper-quantize", plain, ..., "q8_0"])
+    if any(engine.startswith("faster-whisper") for engine in engines):
+        options = ["--model", repository, "--copy_files", "tokenizer.json", "--quantization", "int8"]
+        files["faster-whisper"] = made(f"{model}-ct2", ["ct2-transformers-converter", *options, "--output_dir", ...])
+    return files
 
 
 def main():
@@ -151,6 +188,8 @@ def main():
     parser.add_argument("--model", default="granite-5")
     parser.add_argument("--seconds", type=float, nargs="+", default=[3, 11, 28])
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES)[:3])
+    parser.add_argument("--language", help="spares Whisper its detection")
+    parser.add_argument("--beam", type=int, default=1, help="transcribe.cpp has no beam search")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seed", type=int, default=0)
@@ -160,8 +199,7 @@ def main():
     print("|---|---|--:|--:|--:|--:|--:|")
     for seconds in args.seconds:
         job = {"gguf": str(open_gguf(args.model, "q8_0").path), "threads": args.threads}
-        if "onnx-int8" in args.engines:
-            job["onnx"] = exported(args.model, seconds)
+        job |= {"language": args.language, "beam": args.beam, **peers_files(args.engines, args.model, seconds)}
         runs = race(args.engines, job, corpus.reading(args.corpus, seconds, args.seed), args.rounds)
         times = {engine: [1000 * run[0] for run in results] for engine, results in runs.items()}
         medians = {engine: statistics.median(values) for engine, values in times.items()}
