@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.26)
 project(transcribe_ggml C CXX)
 
+if(NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
+  message(FATAL_ERROR "The kernels need GCC or clang. On Windows, set CC=clang, CXX=clang++ and CMAKE_GENERATOR=Ninja.")
+endif()
+
 find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
 
 # Native files form a package of their own, so that Python started in a checkout still finds them.
@@ -59,6 +63,7 @@ elseif(ARM)
 endif()
 # The tiles need their constants folded, so they do not build without optimisation.
 target_compile_options(native PRIVATE -O3 -fno-math-errno -ffp-contract=fast)
+target_compile_definitions(native PRIVATE _USE_MATH_DEFINES)
 set_target_properties(native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 target_include_directories(native PRIVATE csrc)
 target_link_libraries(native PRIVATE ggml-base)

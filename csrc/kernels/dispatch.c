@@ -3,7 +3,14 @@
 #include "../shim.h"
 #include "layout.h"
 
-#if defined(__aarch64__) && defined(__APPLE__)
+#define IS(name) !strcmp(instruction_set, name)
+
+#ifdef __x86_64__
+#include <cpuid.h>  // __builtin_cpu_supports needs a runtime library that clang does not link on Windows
+
+#define ALL(value, bits) (((value) & (bits)) == (bits))
+enum { AVX_REGISTERS = 0x06, AVX512_REGISTERS = 0xe0 };  // among those that the operating system saves
+#elif defined(__aarch64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
 
 static bool has_feature(const char *name) {
@@ -17,14 +24,16 @@ enum { DOTPROD_BIT = 1 << 20, I8MM_BIT = 1 << 13 };  // HWCAP_ASIMDDP and HWCAP2
 #endif
 
 bool tg_cpu_supports(const char *instruction_set) {
-#define IS(name) !strcmp(instruction_set, name)
 #ifdef __x86_64__
-#define HAS __builtin_cpu_supports
-    const bool avx2 = HAS("avx2") && HAS("fma") && HAS("bmi2");
+    unsigned unused, basic, extended = 0, more = 0, saved = 0;
+    __cpuid(1, unused, unused, basic, unused);
+    __get_cpuid_count(7, 0, &unused, &extended, &more, &unused);
+    if (basic & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+    const bool avx2 = ALL(saved, AVX_REGISTERS) && ALL(basic, bit_FMA | bit_F16C) && ALL(extended, bit_AVX2 | bit_BMI2);
     if (IS("avx2")) return avx2;
     if (IS("avx512"))
-        return avx2 && HAS("avx512f") && HAS("avx512cd") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw") &&
-               HAS("avx512vnni");
+        return avx2 && ALL(saved, AVX512_REGISTERS) && ALL(more, bit_AVX512VNNI) &&
+               ALL(extended, bit_AVX512F | bit_AVX512CD | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW);
 #elif defined(__aarch64__) && defined(__APPLE__)
     // Every such Mac has the dot product, so no baseline is built.
     return IS("dotprod") || (IS("i8mm") && has_feature("hw.optional.arm.FEAT_I8MM"));
@@ -42,7 +51,7 @@ const struct tg_kernels *tg_kernels_for(const char *instruction_set) {
 #ifdef __x86_64__
     if (IS("avx512")) return &tg_avx512_kernels;
     if (IS("avx2")) return &tg_avx2_kernels;
-#elif defined(__aarch64__) && !defined(_WIN32)
+#elif defined(__aarch64__)
     if (IS("i8mm")) return &tg_i8mm_kernels;
     if (IS("dotprod")) return &tg_dotprod_kernels;
 #endif
