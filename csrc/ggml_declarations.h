@@ -57,6 +57,10 @@ struct ggml_tensor *ggml_clamp(struct ggml_context *, struct ggml_tensor *, floa
 struct ggml_tensor *ggml_set_rows(struct ggml_context *, struct ggml_tensor *, struct ggml_tensor *,
                                   struct ggml_tensor *);
 struct ggml_tensor *ggml_norm(struct ggml_context *, struct ggml_tensor *, float);
+struct ggml_tensor *ggml_rms_norm(struct ggml_context *, struct ggml_tensor *, float);
+#define GGML_ROPE_TYPE_NEOX ...
+struct ggml_tensor *ggml_rope_ext(struct ggml_context *, struct ggml_tensor *, struct ggml_tensor *,
+                                  struct ggml_tensor *, int, int, int, float, float, float, float, float, float);
 struct ggml_tensor *ggml_scale_bias(struct ggml_context *, struct ggml_tensor *, float, float);
 struct ggml_tensor *ggml_cast(struct ggml_context *, struct ggml_tensor *, enum ggml_type);
 struct ggml_tensor *ggml_permute(struct ggml_context *, struct ggml_tensor *, int, int, int, int);

@@ -255,3 +255,27 @@ def test_mel_energies(rng, size, hop, frames):
     framed = np.array([samples[i * hop : i * hop + size] for i in range(frames)]).reshape(frames, size)
     expected = np.abs(np.fft.rfft(framed * window)) ** 2 @ filters.T
     assert relative_error(mel_energies(samples, window, hop, filters), expected) < EXACT
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 32), (7, 288), (13, 1024)])
+def test_rms_norm_and_a_gated_product(backend, rng, rows, columns):
+    x, gain = rng.standard_normal((rows, columns)) + 0.5, rng.uniform(0.5, 2, columns)
+    (gate, gates), (up, ups), (down, downs) = (matrix(rng, columns, columns) for _ in range(3))
+
+    def network(x):
+        normal = ggml.rms_norm(x, ggml.constant(gain), 0.1)
+        return normal, normal * x, ggml.linear(ggml.silu(ggml.linear(normal, gate)) * ggml.linear(normal, up), down)
+
+    normal = x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 0.1) * gain
+    gated = (normal @ gates.T) * sigmoid(normal @ gates.T) * (normal @ ups.T)
+    expected = zip((normal, normal * x, gated @ downs.T), (EXACT, EXACT, 2 * INT8), strict=True)
+    for found, (values, error) in zip(backend.run(network, x), expected, strict=True):
+        assert relative_error(found, values) < error
+
+
+def test_rotary_turns_each_row_by_its_own_position(backend, rng):
+    x, positions = rng.standard_normal((2, 5, 3, 64)), rng.integers(0, 900, (2, 5))
+    angles = positions[..., None, None] * 1e4 ** -(np.arange(32) / 32)
+    turned = (x[..., :32] + 1j * x[..., 32:]) * np.exp(1j * angles)
+    found = backend.run(lambda x, positions: ggml.rotary(x, positions, 1e4), x, positions)
+    assert relative_error(found, np.concatenate([turned.real, turned.imag], -1)) < 10 * EXACT

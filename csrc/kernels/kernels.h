@@ -20,7 +20,8 @@ struct tg_options {
     int depth;    // linear: the input's columns
     float scale;  // linear: applied after the activation, before the residual
 
-    float epsilon;  // layer_norm
+    float epsilon;   // layer_norm
+    bool uncentred;  // layer_norm: RMSNorm, which leaves the mean in
 
     int stride, padding, bin_padding;  // depthwise_conv: the padding before, and that at both ends of the bins
 
@@ -34,7 +35,7 @@ typedef void tg_op(struct ggml_tensor *result, int thread, int threads, void *op
 
 // The comments list each operation's sources; those in brackets may be null.
 struct tg_kernels {
-    tg_op *copy;            // x
+    tg_op *copy;            // x, [factors]
     tg_op *layer_norm;      // x, weight, [bias]
     tg_op *softmax;         // x
     tg_op *likeliest;       // logits

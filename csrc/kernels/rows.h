@@ -40,7 +40,8 @@ static void copy(struct ggml_tensor *result, int thread, int threads, void *opti
     const struct tg_options *o = options;
     FOR_THIS_THREADS_ROWS(row) {
         const float *x = floats(result->src[0]) + row * o->columns;
-        EMIT_ROW(row, load(x + column, left));
+        const float *factors = result->src[1] ? floats(result->src[1]) + row * o->columns : NULL;
+        EMIT_ROW(row, load(x + column, left) * (factors ? load(factors + column, left) : splat(1)));
     }
 }
 
@@ -51,7 +52,7 @@ static void layer_norm(struct ggml_tensor *result, int thread, int threads, void
     FOR_THIS_THREADS_ROWS(row) {
         const float *x = floats(result->src[0]) + row * n;
         Floats sum = {0}, squares = {0};
-        for (int i = 0; i < n; i += LANES) sum += load_or(x + i, n - i, 0);
+        for (int i = 0; !o->uncentred && i < n; i += LANES) sum += load_or(x + i, n - i, 0);
         const float mean = lane_sum(sum) / n;
         for (int i = 0; i < n; i += LANES) {
             const Floats centred = load_or(x + i, n - i, mean) - mean;

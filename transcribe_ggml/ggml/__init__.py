@@ -19,6 +19,8 @@ from .ops import (
     pad,
     pick,
     relu,
+    rms_norm,
+    rotary,
     sigmoid,
     silu,
     softmax,
@@ -35,5 +37,5 @@ __all__ = [
     "KERNELS", "Array", "Backend", "Cache", "Constant", "Device", "Forms", "GgufFile", "Precomputed", "Span", "Tensor",
     "Variable", "Weights", "after", "attend", "attention", "concat", "constant", "depthwise_conv", "derived", "devices",
     "floor", "gelu", "glu", "is_positive", "layer_norm", "likeliest", "linear", "pad", "pick", "recording", "relu",
-    "round_slots", "sigmoid", "silu", "softmax", "sqrt", "tanh", "tap", "windows", "within",
+    "rms_norm", "rotary", "round_slots", "sigmoid", "silu", "softmax", "sqrt", "tanh", "tap", "windows", "within",
 ]  # fmt: skip

@@ -24,6 +24,21 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, epsilon: f
     return Tensor("layer_norm", x.shape, (x, weight, bias), epsilon)
 
 
+def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    require_shape("rms_norm", "weight", weight, x.shape[-1])
+    if not epsilon >= 0:
+        raise GraphError(f"rms_norm: epsilon cannot be {epsilon}")
+    return Tensor("rms_norm", x.shape, (x, weight), epsilon)
+
+
+def rotary(x: Tensor, positions: Tensor, base: float) -> Tensor:
+    """Turns each head of [batch, rows, heads, width] by its row's position. Its two halves hold the pairs."""
+    if x.ndim != 4 or x.shape[-1] % 2 or not base > 0:
+        raise GraphError(f"rotary cannot turn {x} with a base of {base}")
+    require_shape("rotary", "positions", positions, *x.shape[:2])
+    return Tensor("rotary", x.shape, (x, positions), base)
+
+
 def relu(x: Tensor) -> Tensor:
     return Tensor("relu", x.shape, (x,))
 

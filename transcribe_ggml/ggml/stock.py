@@ -181,6 +181,17 @@ class StockLowering:
         normal = self.call(lib.ggml_norm, self.dense(x), epsilon)
         return self.biased(self.call(lib.ggml_mul, normal, self.dense(weight)), bias)
 
+    def lower_rms_norm(self, out: Tensor, x: Tensor, weight: Tensor, epsilon: float) -> Pointer:
+        return self.call(lib.ggml_mul, self.call(lib.ggml_rms_norm, self.dense(x), epsilon), self.dense(weight))
+
+    def lower_rotary(self, out: Tensor, x: Tensor, positions: Tensor, base: float) -> Pointer:
+        if (key := ("positions", positions)) not in self.shared:
+            flat = self.reshaped(self.node(positions), (positions.size,))
+            self.shared[key] = self.call(lib.ggml_cast, flat, lib.GGML_TYPE_I32)
+        rows = self.reshaped(self.node(x), (positions.size, *x.shape[2:]))
+        unscaled = (x.shape[-1], lib.GGML_ROPE_TYPE_NEOX, 0, base, 1, 0, 1, 0, 0)
+        return self.reshaped(self.call(lib.ggml_rope_ext, rows, self.shared[key], ffi.NULL, *unscaled), out.shape)
+
     def lower_softmax(self, out: Tensor, x: Tensor) -> Pointer:
         return self.call(lib.ggml_soft_max, self.dense(x))
 

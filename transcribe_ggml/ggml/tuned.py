@@ -113,6 +113,14 @@ class TunedLowering(StockLowering):
     def lower_layer_norm(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Kernel:
         return Kernel("layer_norm", [self.dense(x), self.dense(weight), self.optional(bias)], {"epsilon": epsilon})
 
+    def lower_rms_norm(self, out: Tensor, x: Tensor, weight: Tensor, epsilon: float) -> Kernel:
+        return Kernel("layer_norm", [self.dense(x), self.dense(weight)], {"epsilon": epsilon, "uncentred": True})
+
+    def lower_binary(self, out: Tensor, a: Tensor, b: Tensor) -> Any:
+        if out.op == "mul" and a.shape == b.shape:  # a gate, whose result can then leave as int8
+            return Kernel("copy", [self.dense(a), self.dense(b)])
+        return super().lower_binary(out, a, b)
+
     def lower_softmax(self, out: Tensor, x: Tensor) -> Kernel:
         return Kernel("softmax", [self.dense(x)])
 
