@@ -5,7 +5,6 @@ import struct
 import subprocess
 import tracemalloc
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -169,7 +168,7 @@ def numbers_in(data):
 
 
 def test_fuzzed_files_are_read_or_refused_in_bounded_memory(narrow, tmp_path):
-    offsets, path = numbers_in(narrow), Path(tmp_path, "fuzzed.bin")
+    offsets, path = numbers_in(narrow), tmp_path / "fuzzed.bin"
     values = st.integers(-2, 40) | st.sampled_from([-(2**31), 2**31 - 1, 2**16, 2002]) | st.integers(0, 2**31 - 1)
     changes = st.lists(st.tuples(st.sampled_from(offsets[:16]) | st.sampled_from(offsets), values), max_size=3)
 

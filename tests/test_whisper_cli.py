@@ -138,7 +138,7 @@ def test_paths_and_text_stay_utf8_in_any_locale(whisper_bin):
     name = os.fsdecode("réunion 会議 ".encode() + b"\xff.wav")
     Path(name).write_bytes(subprocess.check_output(["espeak-ng", "-v", "cmn", "--stdout", "ni3 hao3, xie4 xie4 ni3"]))
     arguments = ["-m", str(whisper_bin), name, "-l", "chinese", "-ml", "1", "-ojf", "--suppress-regex", ".*[!-~].*"]
-    Path("arguments").write_bytes(b"\xef\xbb\xbf" + os.fsencode("\r\n".join(arguments)))
+    Path("arguments").write_bytes(b"\xef\xbb\xbf" + os.fsencode(" \r\n".join(arguments)))
     plain = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     direct, indirect = (subprocess.check_output([*COMMAND, *given], env=plain) for given in (arguments, ["@arguments"]))
     assert direct == indirect and not direct.decode().isascii()

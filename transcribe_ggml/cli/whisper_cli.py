@@ -23,7 +23,7 @@ from .whisper_flags import NO_EFFECT, REFUSED, SHARED_FLAGS, Flag, model_of, par
 
 FAILED, NO_INPUT, BAD_MODEL, INFERENCE_FAILED = 1, 2, 3, 10
 PROGRESS_STEP = 5  # percent
-COLOURS = [f"38;5;{colour}" for colour in (160, 166, 215, 221, 227, 114, 71)]  # from red to green
+COLOURS = [f"38;5;{colour}" for colour in (160, 166, 208, 215, 227, 114, 71)]  # from red to green
 INVERSE, UNDERLINED, DIM = "7", "4", "2"
 
 FLAGS = (
