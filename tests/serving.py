@@ -10,6 +10,7 @@ import wave
 from contextlib import contextmanager, suppress
 from functools import cache
 from io import BytesIO
+from pathlib import Path
 
 import httpx2 as httpx
 import numpy as np
@@ -18,6 +19,7 @@ from speech import RATE, SENTENCES, silence, speak
 from websockets.exceptions import ConnectionClosed
 
 SERVE = [sys.executable, "-m", "transcribe_ggml", "serve"]
+WHISPER_SERVER = [str(Path(sys.executable).with_name("transcribe-whisper-server"))]
 TRANSCRIPTIONS = "/v1/audio/transcriptions"
 
 

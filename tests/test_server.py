@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 
 import numpy as np
 import openai
@@ -74,6 +73,12 @@ def test_streamed_deltas_add_up(server, expected):
     assert strictly(audio.TranscriptionTextDoneEvent, done).text == expected.text
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_a_model_that_cannot_translate_says_so(server):
+    with pytest.raises(openai.BadRequestError, match="cannot translate"):
+        server.openai().audio.translations.create(file=sentence(), model="whisper-1")
+
+
 def test_models(server):
     models = server.openai().models
     assert [strictly(Model, model).id for model in models.list()] == ["tiny.gguf", "whisper-1"]
@@ -88,6 +93,7 @@ def test_models(server):
         (b"not audio", {}, 400, "the upload is not audio"),
         (b"not audio", {"stream": True}, 400, "the upload is not audio"),
         (b"", {}, 400, "is empty"),
+        (None, {"temperature": 9}, 400, "temperature"),
         (None, {"response_format": "xml"}, 400, "one of json"),
         (None, {"response_format": "diarized_json"}, 400, "speakers"),
         (None, {"response_format": "srt", "stream": True}, 400, "cannot be streamed"),
@@ -141,7 +147,7 @@ def test_curl(server, tiny, tmp_path, extra):
 def test_progress_events(server, expected):
     with server.events(talk(3), formats=["srt"]) as events:
         *reports, done = events
-    assert done["transcript"] == json.loads(json.dumps(asdict(expected)))
+    assert done["transcript"] == json.loads(tg.formats.to_json(expected))
     assert [segment for report in reports for segment in report["segments"]] == done["transcript"]["segments"]
     assert done["files"] == {"srt": tg.formats.to_srt(expected)}
 

@@ -48,7 +48,8 @@ def server() -> Callable[..., None]:
 
 @click.command(params=list(SERVER_OPTIONS))
 @with_model
-def serve(load: Callable[..., Model], listening: dict[str, Any], **settings: Any) -> None:
+def serve(load: Callable[..., Model], listening: dict[str, Any], **options: Any) -> None:
     """Serve OpenAI's and whisper-server's APIs, live audio, and a page for the browser."""
     model = click.get_current_context().params["model"]
-    server()(Settings(**settings), load, model, listening, lambda url: click.echo(f"Listening at {url}", err=True))
+    settings = Settings(**options, parameters=Settings.parameters.updated({"language": listening["language"]}))
+    server()(settings, load, model, listening, lambda url: click.echo(f"Listening at {url}", err=True))

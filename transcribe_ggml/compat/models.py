@@ -14,8 +14,10 @@ SHORT_NAME = re.compile(r"((?:tiny|base|small|medium)(?:\.en)?|large-v[123]|larg
 SIZES = {4: "tiny", 6: "base", 12: "small", 24: "medium", 32: "large"}  # by the encoder's layers
 
 
-def find(name: ModelName, folder: ModelName | None = None) -> ModelName:
+def find(name: ModelName | None, folder: ModelName | None = None) -> ModelName:
     """A name such as "base.en" or "base.en-q5_1" is the user's file in `folder`, or else the publisher's model."""
+    if name is None:
+        name = DEFAULT_FILE if Path(DEFAULT_FILE).exists() else "base.en"
     if os.path.isfile(name):  # noqa: PTH113  (Path.is_file raises on a name that is too long)
         return name
     for candidate in (name, f"{name}.bin", f"ggml-{name}.bin") if folder else ():
@@ -27,8 +29,6 @@ def find(name: ModelName, folder: ModelName | None = None) -> ModelName:
 
 def open_model(name: ModelName | None, threads: int | None = None, gpu: int | None = 0) -> Model:
     """`gpu` counts the devices that are not the CPU, which runs the model where there is no such one."""
-    if name is None:
-        name = DEFAULT_FILE if Path(DEFAULT_FILE).exists() else "base.en"
     gpus = [device.name for device in devices() if device.name != "cpu"] if gpu else []
     device = "cpu" if gpu is None else gpus[gpu] if 0 < gpu < len(gpus) else "auto"
     return load(find(name), device=device, threads=threads if threads and threads > 0 else None)

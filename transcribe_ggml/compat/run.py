@@ -37,6 +37,7 @@ def transcribe(
     source: Source,
     parameters: Parameters,
     progress: Callable[[int, Sequence[Segment]], None] | None = None,
+    **listening: Any,
 ) -> Result:
     """After each chunk `progress` gets the percentage done and the new segments. An exception from it ends the call."""
     excerpt = Excerpt(source, parameters)
@@ -56,5 +57,5 @@ def transcribe(
         if progress:
             progress(excerpt.percent(update.done), new)
 
-    transcript = model.transcribe(excerpt, progress=report, **keywords(model, parameters))
+    transcript = model.transcribe(excerpt, progress=report, **keywords(model, parameters), **listening)
     return Result(segments, transcript.language or parameters.language or "en", transcript)

@@ -14,7 +14,7 @@ from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 
 from ..text.languages import LANGUAGE_NAMES
-from . import live, openai
+from . import live, openai, whisper_cpp
 from .calls import Endpoint
 from .guard import Guard
 from .refusals import Refusal, refusal_for
@@ -38,7 +38,7 @@ def info(service: Service, request: Request) -> Response:
     shelf = service.shelf
     return JSONResponse(
         {
-            "models": [{"name": name, "languages": shelf.languages(name)} for name in shelf.offered()],
+            "models": [{"name": name, "languages": shelf.languages(name)} for name in shelf.names()],
             "language_names": LANGUAGE_NAMES,
             "language": service.listening.get("language"),
             "max_upload": service.settings.max_upload,
@@ -48,7 +48,7 @@ def info(service: Service, request: Request) -> Response:
 
 def create_app(service: Service) -> Starlette:
     settings, root = service.settings, service.settings.request_path
-    plain = {root + settings.inference_path, f"{root}/load"}
+    plain = {root + settings.inference_path: whisper_cpp.inference, f"{root}/load": whisper_cpp.load}
 
     def metrics(request: Request) -> Response:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
@@ -64,6 +64,7 @@ def create_app(service: Service) -> Starlette:
         keyless.append(Route(f"{root}/", partial(page_file, PAGE / "index.html")))
         keyless += [Route(f"{root}/page/{path.name}", partial(page_file, path)) for path in PAGE.iterdir()]
     routes: list[BaseRoute] = [
+        *(Route(path, Endpoint(service, handler, plain=True), methods=["POST"]) for path, handler in plain.items()),
         Route(f"{root}/v1/audio/transcriptions", Endpoint(service, openai.transcriptions), methods=["POST"]),
         Route(f"{root}/v1/audio/translations", Endpoint(service, openai.translations), methods=["POST"]),
         Route(f"{root}/v1/models", models),

@@ -12,8 +12,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Gap, Recording
+from ..decoding.search import Decoding
 from ..ggml import Array
-from ..model import Model
 from ..transcript import Progress, Transcript
 from .fields import LONGEST_FIELD, Fields
 from .refusals import CLIENT_LEFT, Refusal, refusal_for
@@ -22,19 +22,41 @@ from .settings import IDLE_SECONDS, MEGABYTE
 from .turns import Job
 
 Event = dict[str, Any]
-MOST_PARTS = 1000
+FORM_LIMITS = {"max_files": 32, "max_fields": 1000, "max_part_size": LONGEST_FIELD}
+MOST_DAMAGE_LISTED = 20
 EVENT_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-store")]
+
+
+class Call:
+    """`emit` turns the answer into a stream of server-sent events."""
+
+    def __init__(self, service: Service, job: Job, fields: Fields, emit: Callable[[Event], object]) -> None:
+        self.service, self.job, self.fields, self.emit = service, job, fields, emit
+        self.upload: Upload | None = None  # its first reading
+
+    def transcribe(self, report: Callable[[Progress], None] | None, **keywords: Any) -> Transcript:
+        upload, model = Upload(self), self.service.shelf.model(self.fields.text("model"))
+
+        def progress(progress: Progress) -> None:
+            if report:
+                report(progress)
+            if not (upload.ended and progress.done > upload.seconds - 0.01):  # what is done need not queue again
+                self.job.pause()
+
+        with self.job.turn():
+            return model.transcribe(upload, progress=progress, **keywords)
 
 
 class Upload(Recording):
     """Pauses and measures between blocks, since a few kilobytes can hold days of silence and never make a chunk."""
 
-    def __init__(self, call: "Call") -> None:
+    def __init__(self, call: Call) -> None:
         file = call.fields.file()
         file.seek(0)
         super().__init__(file)
         self.name, self.job, self.service = "the upload", call.job, call.service
         self.seconds, self.ended = 0.0, False
+        call.upload = call.upload or self
 
     def __iter__(self) -> Iterator[Array | Gap]:
         for block in super().__iter__():
@@ -43,33 +65,6 @@ class Upload(Recording):
             self.job.pause()
             yield block
         self.ended = True
-
-
-class Call:
-    """`emit` turns the answer into a stream of server-sent events."""
-
-    def __init__(self, service: Service, job: Job, fields: Fields, emit: Callable[[Event], object]) -> None:
-        self.service, self.job, self.fields, self.emit = service, job, fields, emit
-        self.damage: tuple[tuple[float, float], ...] = ()
-
-    def transcribe(
-        self, model: Model, report: Callable[[Progress], None] | None = None, **listening: Any
-    ) -> Transcript:
-        upload, done = Upload(self), 0.0
-
-        def progress(progress: Progress) -> None:
-            nonlocal done
-            self.service.metrics.audio.inc(max(0, progress.done - done))
-            done = progress.done
-            if report:
-                report(progress)
-            if not (upload.ended and done > upload.seconds - 0.01):  # a finished request need not queue again
-                self.job.pause()
-
-        with self.job.turn():
-            transcript = model.transcribe(upload, progress=progress, **listening)
-        self.damage = transcript.damage
-        return transcript
 
 
 def listening(service: Service, fields: Fields) -> dict[str, Any]:
@@ -83,7 +78,7 @@ def listening(service: Service, fields: Fields) -> dict[str, Any]:
         keywords["prompt"] = prompt
     if fields.flag("translate"):
         keywords["translate"] = True
-    return keywords
+    return keywords | {"decoding": Decoding(temperature=fields.number("temperature", 0))}
 
 
 class Endpoint:
@@ -97,7 +92,7 @@ class Endpoint:
         try:
             with self.service.admitted() as job:
                 request = Request(scope, self.bounded(Request(scope), receive))
-                async with request.form(max_files=64, max_fields=MOST_PARTS, max_part_size=LONGEST_FIELD) as form:
+                async with request.form(**FORM_LIMITS) as form:
                     response = await self.work(job, Fields(form), receive, events)
         except Exception as error:
             refusal = refusal_for(error)
@@ -142,8 +137,10 @@ class Endpoint:
             watcher.cancel()
             job.cancel()
             await asyncio.gather(result, return_exceptions=True)  # its file closes next
-        if (response := result.result()) and call.damage:
-            response.headers["X-Audio-Damage"] = ", ".join(f"{start}-{end}" for start, end in call.damage[:20])
+            if call.upload:
+                self.service.metrics.audio.inc(min(call.upload.seconds, self.service.settings.max_duration))
+        if (response := result.result()) and call.upload and (damage := call.upload.damage[:MOST_DAMAGE_LISTED]):
+            response.headers["X-Audio-Damage"] = ", ".join(f"{start}-{end}" for start, end in damage)
         return response
 
 

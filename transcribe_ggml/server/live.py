@@ -1,6 +1,7 @@
 """Text while it is made: from an upload as server-sent events, and from live audio over a WebSocket."""
 
 import asyncio
+import json
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ import numpy as np
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from ..audio import SAMPLE_RATE
-from ..formats import FORMATS, render
+from ..formats import FORMATS, render, to_json
 from ..pipeline.stream import LONGEST_STEP, Stream
 from ..transcript import Progress, Transcript, Update
 from .calls import Call, Event, listening
@@ -28,17 +29,17 @@ REFUSED = 1008
 
 def done(transcript: Transcript, formats: Sequence[str]) -> Event:
     files = {format: render(transcript, format) for format in formats}
-    return {"type": "done", "transcript": asdict(transcript), "files": files}
+    return {"type": "done", "transcript": json.loads(to_json(transcript)), "files": files}
 
 
 def transcribe(call: Call) -> None:
     def report(progress: Progress) -> None:
-        segments = list(map(asdict, progress.segments))
+        segments = json.loads(to_json(Transcript("", None, 0, progress.segments)))["segments"]
         call.emit({"type": "progress", "done": progress.done, "total": progress.total, "segments": segments})
 
     fields = call.fields
     formats, keywords = fields.choices("formats", FORMATS), listening(call.service, fields)
-    call.emit(done(call.transcribe(call.service.shelf.model(fields.text("model")), report, **keywords), formats))
+    call.emit(done(call.transcribe(report, **keywords), formats))
 
 
 class Inbox:

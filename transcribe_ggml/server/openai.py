@@ -35,8 +35,7 @@ def answer(call: Call, keywords: dict[str, Any]) -> Response | None:
     format = fields.choice("response_format", FORMATS, "json")
     granularities = fields.choices("timestamp_granularities", ("word", "segment"))
     with_logprobs = bool(fields.choices("include", ("logprobs",)))
-    fields.file()  # before a model is loaded for nothing
-    model, sent = call.service.shelf.model(fields.text("model")), 0
+    sent = 0  # words
 
     def extras(words: Sequence[Word], continuing: bool = False) -> dict[str, Any]:
         return {"logprobs": logprobs(words, continuing)} if with_logprobs else {}
@@ -50,7 +49,7 @@ def answer(call: Call, keywords: dict[str, Any]) -> Response | None:
     streams = fields.flag("stream")
     if streams and format not in ("json", "text"):
         raise Refusal(400, f"{format} cannot be streamed; ask for json", "unsupported_value", "response_format")
-    transcript = call.transcribe(model, send_delta if streams else None, **keywords)
+    transcript = call.transcribe(send_delta if streams else None, **keywords)
     summary = {"text": transcript.text, **extras(transcript.words)}
     if transcript.language:
         summary["languages"] = [{"code": transcript.language}]
@@ -87,8 +86,8 @@ def verbose(transcript: Transcript, keywords: dict[str, Any], with_words: bool) 
             "start": segment.start,
             "end": segment.end,
             "text": text,
-            "tokens": [],
-            "temperature": 0.0,
+            "tokens": [token.id for word in segment.words for token in word.tokens],
+            "temperature": keywords["decoding"].temperature,
             "avg_logprob": sum(map(log_confidence, segment.words)) / len(segment.words),
             "compression_ratio": len(text.encode()) / len(zlib.compress(text.encode())),
             "no_speech_prob": 0.0,
@@ -113,7 +112,7 @@ def model_entry(name: str) -> dict[str, Any]:
 
 
 def models(shelf: Shelf, name: str | None) -> Response:
-    names = [*shelf.offered(), "whisper-1"]  # apps look for it before they ask for it
+    names = [*shelf.names(), "whisper-1"]  # apps look for it before they ask for it
     if not name:
         return JSONResponse({"object": "list", "data": list(map(model_entry, names))})
     if name not in names:

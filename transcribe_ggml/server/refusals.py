@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
+from ..compat.parameters import ParameterError
 from ..errors import AudioError, ModelError, VocabularyError
 from .turns import Cancelled
 
@@ -46,7 +47,7 @@ def refusal_for(error: Exception) -> Refusal:
             return refusal
         case AudioError():
             return Refusal(400, str(error), "invalid_audio", "file")
-        case ModelError() | VocabularyError():
+        case ModelError() | VocabularyError() | ParameterError():
             return Refusal(400, str(error), "invalid_value")
         case Cancelled() | ClientDisconnect():
             return Refusal(CLIENT_LEFT, "the client has left")

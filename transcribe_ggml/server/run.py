@@ -10,12 +10,13 @@ from typing import Any
 
 import uvicorn
 
+from ..compat.run import keywords
 from ..errors import TranscribeError
 from ..model import Model
 from .app import create_app
 from .service import Service
 from .settings import IDLE_SECONDS, MEGABYTE, Settings
-from .shelf import Shelf
+from .shelf import Shelf, Source
 
 
 def bound(settings: Settings) -> socket.socket:
@@ -72,7 +73,7 @@ class Server(uvicorn.Server):
 
 def serve(
     settings: Settings,
-    load: Callable[[str], Model],
+    load: Callable[[Source], Model],
     model: str,
     listening: Mapping[str, Any],
     announce: Callable[[str], None],
@@ -80,7 +81,8 @@ def serve(
     """Returns after SIGTERM or Ctrl-C, once every request is answered. `announce` gets the server's URL."""
     with bound(settings) as listener:
         shelf = Shelf(load, model, settings.models)
-        shelf.model().stream(**listening)  # so that a language which the model lacks shows at the start
+        # A language or a term that the model cannot take shows now, and not in every request.
+        shelf.model().stream(**{**listening, **keywords(shelf.model(), settings.parameters)})
         host, port, *_ = listener.getsockname()
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}{settings.request_path}"
         server = Server(Service(settings, shelf, listening), lambda: announce(url))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..compat.parameters import Parameters
+
 MEGABYTE = 1 << 20
 IDLE_SECONDS = 120  # after which a client that neither sends nor reads has left
 
@@ -20,6 +22,10 @@ class Settings:
     max_upload: float = 2048  # megabytes
     max_duration: float = 12 * 3600  # seconds
     max_requests: int = 64
+
+    # As whisper-server has them.
     request_path: str = ""
     inference_path: str = "/inference"
     public: Path | None = None
+    parameters: Parameters = Parameters(beam_size=1, best_of=2)  # noqa: RUF009  (frozen)
+    no_language_probabilities: bool = False

@@ -1,0 +1,104 @@
+"""whisper-server's API."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from starlette.responses import JSONResponse, Response
+
+from ..compat import outputs
+from ..compat.models import is_whisper
+from ..compat.parameters import Parameters
+from ..compat.run import transcribe
+from ..compat.segments import Segment, Token
+from ..text.languages import LANGUAGE_NAMES
+from .calls import Call, Upload
+from .openai import FORMATS, SUBTITLE_TYPES
+from .refusals import Refusal
+
+# whisper-server has no such field either, and a client's regular expression could run for ever.
+NOT_FIELDS = ("file", "suppress_regex")
+TIMED_LINE = 60  # characters to which whisper-server wraps segments that carry token times
+LEAST_LISTED = 0.001  # probability of a language
+
+
+def load(call: Call) -> Response:
+    if not (name := call.fields.text("model")):
+        raise Refusal(400, "no 'model' field in the request")
+    try:
+        call.service.shelf.switch(name)
+    except Refusal as refusal:
+        raise Refusal(400, str(refusal)) from None
+    return Response("Load was successful!", media_type="application/text")
+
+
+def inference(call: Call) -> Response:
+    fields, service, upload = call.fields, call.service, Upload(call)
+    given = {name: value for name in fields.values if name not in NOT_FIELDS and (value := fields.text(name))}
+    parameters, format = service.settings.parameters.updated(given), fields.choice("response_format", FORMATS, "json")
+    verbose = format == "verbose_json"
+    token_times = fields.flag("token_timestamps", verbose or parameters.split_on_word) and not parameters.no_timestamps
+    if token_times and not parameters.max_len:
+        parameters = replace(parameters, max_len=TIMED_LINE, split_on_word=True)
+    name = fields.text("model")  # whisper-server pays it no heed, so its clients send anything
+    model = service.shelf.model(name if name in service.shelf.names() else None)
+    detects = verbose and not fields.flag("no_language_probabilities", service.settings.no_language_probabilities)
+
+    def progress(percent: int, segments: Sequence[Segment]) -> None:
+        if percent < 100:
+            call.job.pause()
+
+    with call.job.turn():
+        own = {name: service.listening[name] for name in ("vocabulary", "itn") if name in service.listening}
+        result = transcribe(model, upload, parameters, progress, **own)
+        probabilities = result.language_probabilities
+        if detects and not probabilities and is_whisper(model):
+            probabilities = model.detect_language(Upload(call))
+
+    text = outputs.to_txt(result.segments)
+    if format == "text":
+        return Response(text, media_type="text/plain")  # whisper-server says text/html, which speech is not
+    if format == "srt":
+        return Response(outputs.to_srt(result.segments, parameters.offset_n), media_type=SUBTITLE_TYPES[format])
+    if format == "vtt":
+        return Response(outputs.to_vtt(result.segments), media_type=SUBTITLE_TYPES[format])
+    if not verbose:
+        return JSONResponse({"text": text})
+    document = {
+        "task": "translate" if parameters.translate else "transcribe",
+        "language": LANGUAGE_NAMES.get(result.language, result.language),
+        "duration": round(upload.seconds if upload.ended else upload.expected or upload.seconds, 3),
+        "text": text,
+        "segments": [described(index, part, parameters, token_times) for index, part in enumerate(result.segments)],
+    }
+    return JSONResponse(document | (detected(probabilities) if detects and probabilities else {}))
+
+
+def detected(probabilities: dict[str, float]) -> dict[str, Any]:
+    code, probability = next(iter(probabilities.items()))
+    return {
+        "detected_language": LANGUAGE_NAMES.get(code, code),
+        "detected_language_probability": probability,
+        "language_probabilities": {code: p for code, p in probabilities.items() if p > LEAST_LISTED},
+    }
+
+
+def described(index: int, segment: Segment, parameters: Parameters, token_times: bool) -> dict[str, Any]:
+    def times(part: Segment | Token) -> dict[str, float]:
+        return {"start": part.t0 / 100, "end": part.t1 / 100}
+
+    def word(token: Token) -> dict[str, Any]:
+        timing = times(token) | {"t_dtw": token.t0 if parameters.dtw else -1} if token_times else {}
+        return {"word": token.text, **timing, "probability": token.p}
+
+    return {
+        "id": index,
+        "text": segment.text,
+        **({} if parameters.no_timestamps else times(segment)),
+        **({"speaker": segment.speaker} if segment.speaker else {}),
+        "tokens": [token.id for token in segment.tokens],
+        "words": list(map(word, segment.tokens)),
+        "temperature": parameters.temperature,
+        "avg_logprob": segment.mean_log_probability,
+        "no_speech_prob": 0.0,
+    }
