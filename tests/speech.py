@@ -22,8 +22,8 @@ def ffmpeg(*arguments, data=None):
 
 
 @cache
-def speak(text):
-    wav = subprocess.check_output(["espeak-ng", "-v", "en-us", "-s", "145", "--stdout", text])
+def speak(text, voice="en-us"):
+    wav = subprocess.check_output(["espeak-ng", "-v", voice, "-s", "145", "--stdout", text])
     return np.frombuffer(ffmpeg("-i", "-", "-ar", RATE, "-f", "f32le", "-", data=wav), np.float32)
 
 

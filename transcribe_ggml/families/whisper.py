@@ -83,7 +83,7 @@ def published() -> dict[str, Alias]:
 def encoder(w: Weights, features: Tensor, layers: int, heads: int) -> Tensor:
     x = ggml.gelu(convolution(w.conv[0], features, stride=1))
     x = ggml.gelu(convolution(w.conv[1], x, stride=2, quantized=w.blocks[0].attn.q.weight.is_quantized))
-    x = tap(f"{w}.input", x + w.pos_emb.weight)
+    x = tap(f"{w}.input", x + w.pos_emb.weight[None])
     for index in range(layers):
         x = encoder_block(w.blocks[index], x, heads, ggml.gelu)
     return tap(f"{w}.out", layer_norm(w.final_norm, x))

@@ -1,5 +1,6 @@
 """Silero's voice activity detector."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from importlib import resources
 
@@ -50,12 +51,15 @@ class SpeechDetector:
 
     def __call__(self, samples: Array) -> Array:
         """The probability of speech in each window."""
+        return np.concatenate(list(self.blocks(samples)))
+
+    def blocks(self, samples: Array) -> Iterator[Array]:
+        """The same, a second or so at a time, for whoever may not need them all."""
         padded = np.pad(samples, (CONTEXT, -samples.size % (WINDOW * WINDOWS_PER_RUN)))
         windows = np.lib.stride_tricks.sliding_window_view(padded, CONTEXT + WINDOW)[::WINDOW]
         mirrored = np.pad(windows, ((0, 0), (0, CONTEXT)), "reflect")
         frames = np.lib.stride_tricks.sliding_window_view(mirrored, FRAME, 1)[:, ::HOP]
-        state, parts = [np.zeros((1, self.w.lstm.tensor("Wh").shape[1]))] * 2, []
+        state, count = [np.zeros((1, self.w.lstm.tensor("Wh").shape[1]))] * 2, -(-samples.size // WINDOW)
         for start in range(0, len(frames), WINDOWS_PER_RUN):
             probabilities, *state = self.backend.run(self.network, frames[start : start + WINDOWS_PER_RUN], *state)
-            parts.append(probabilities[:, 0])
-        return np.concatenate(parts)[: -(-samples.size // WINDOW)]
+            yield probabilities[: count - start, 0]

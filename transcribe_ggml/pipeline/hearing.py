@@ -4,7 +4,7 @@ The model hears everything. The speech detector is a second opinion, asked only 
 words, or gives none for a stretch that has sound. So it cannot remove a speaker, and clear speech never pays for it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -132,20 +132,20 @@ class Ear:
             spelled, chunk.start / SAMPLE_RATE, self.family.frame_seconds, level, chunk.samples.size / SAMPLE_RATE
         )
 
-    def speech(self, chunk: Chunk) -> Array:
+    def speech(self, chunk: Chunk) -> Iterable[Array]:
+        """The detector's probabilities, in blocks."""
         level = levels(chunk.samples)
         if chunk.samples.size < WINDOW or is_steady(level):
-            return np.zeros(1)
-        return self.detector(conditioned(chunk.samples, level, TARGET_LEVEL))
+            return [np.zeros(1)]
+        return self.detector.blocks(conditioned(chunk.samples, level, TARGET_LEVEL))
 
     def is_real(self, island: Sequence[Word], chunk: Chunk, is_doubtful: bool) -> bool:
         if not any(has_letters(word.text) for word in island):  # a model may give a full stop for silence
             return False
         if len(island) >= SURE_WORDS and confidence(island) >= SURE_CONFIDENCE and not is_doubtful:
             return True
-        return bool(
-            self.speech(between(chunk, island[0].start - ISLAND_GAP, island[-1].end + 2 * EDGE)).max() > NO_SPEECH
-        )
+        around = between(chunk, island[0].start - ISLAND_GAP, island[-1].end + 2 * EDGE)
+        return any(block.max() > NO_SPEECH for block in self.speech(around))
 
     def missed(self, words: Sequence[Word], chunk: Chunk) -> Iterator[Chunk]:
         """Stretches that have speech and no words."""
@@ -155,7 +155,7 @@ class Ear:
             if end - start < (MISSING if words else LEAST_SPEECH):
                 continue
             gap = between(chunk, start, end)
-            times = start + np.flatnonzero(self.speech(gap) > SPEECH) * WINDOW / SAMPLE_RATE
+            times = start + np.flatnonzero(np.concatenate([*self.speech(gap)]) > SPEECH) * WINDOW / SAMPLE_RATE
             for run in np.split(times, np.flatnonzero(np.diff(times) > ISLAND_GAP) + 1):
                 if run.size * WINDOW >= LEAST_SPEECH * SAMPLE_RATE:
                     yield between(gap, run[0] - 2 * EDGE, run[-1] + 2 * EDGE)
