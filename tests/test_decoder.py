@@ -131,7 +131,7 @@ LOOP = Hypothesis((7, *(1, 2, 3) * 12), total=-1)
         ([WORSE, UNLIKELY, *[WORSE] * 4], {}, UNLIKELY.tokens),
         ([LOOP, LIKELY], {}, LIKELY.tokens),
         ([LOOP] * 6, {}, (7, 1, 2, 3)),
-        ([LOOP], {"can_cut": True}, None),
+        ([LOOP], {"can_cut": True, "no_speech": 0.9}, None),
         ([UNLIKELY], {"no_speech": 0.9}, ()),
         ([LIKELY], {"no_speech": 0.9}, LIKELY.tokens),
     ],
@@ -153,7 +153,7 @@ def test_fallback(monkeypatch, attempts, task, expected):
 @given(st.integers(1, 60), st.integers(0, 30))
 def test_a_loop_of_any_period_is_caught_and_cut_after_one_round(period, opening):
     said = list(range(opening + period))
-    looping = (*said, *said[opening:] * (3 + 32 // period))
+    looping = (*said, *said[opening:] * (3 + 100 // period))
     assert not is_looping(said, 2.4) and is_looping(looping, 2.4)
     assert before_repeating(Hypothesis(looping)).tokens == tuple(said)
 

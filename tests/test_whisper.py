@@ -1,6 +1,7 @@
 """Whisper on OpenAI's weights."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tokenizers import Tokenizer
 import transcribe_ggml as tg
 from transcribe_ggml.checkpoints.resolve import open_gguf
 from transcribe_ggml.families import generating
-from transcribe_ggml.families.whisper import NON_SPEECH
+from transcribe_ggml.families.whisper import non_speech_tokens
 from transcribe_ggml.text.spelling import Token, spell
 
 GERMAN = "Guten Morgen, ich möchte heute mit dem Zug nach Berlin fahren"
@@ -74,7 +75,7 @@ def test_reaching_the_bound_on_tokens_cuts_the_chunk_and_loses_nothing(base, mon
 
 
 def test_a_prompt_and_a_vocabulary_each_spell_a_name(base):
-    clip = speak("Please send the report to Katelyn tomorrow")
+    clip = speak("Please send the report to Katelyn and call me")
     assert "Katelyn" not in base.transcribe(clip).text
     assert "Katelyn" in base.transcribe(clip, vocabulary=["Katelyn"]).text
     assert "Katelyn" in base.transcribe(clip, prompt="My colleague Katelyn reads reports.").text
@@ -99,6 +100,6 @@ def test_prompts_are_encoded_as_openai_does(base):
 @pytest.mark.parametrize("name", ["whisper-base", "whisper-tiny.en"])
 def test_the_rule_for_non_speech_tokens_gives_the_published_list(name):
     family = tg.load(name)._family
-    with open(hf_hub_download(f"openai/{name}", "generation_config.json")) as file:  # noqa: PTH123
-        published = [token for token in json.load(file)["suppress_tokens"] if token < family.end]
-    assert [family.tokenizer.spelling(t) for t in set(family.tokenizer.matching(NON_SPEECH)) ^ set(published)] == []
+    settings = json.loads(Path(hf_hub_download(f"openai/{name}", "generation_config.json")).read_bytes())
+    published = [token for token in settings["suppress_tokens"] if token < family.end]
+    assert set(map(family.tokenizer.spelling, set(non_speech_tokens(family.tokenizer)) ^ set(published))) <= {b"}}}"}

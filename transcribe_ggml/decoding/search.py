@@ -185,12 +185,12 @@ def generate(session: Session, tasks: Sequence[Task], filters: Filters, decoding
         for i, search in searches.items():
             attempts[i].append(h := search.best())
             is_likely = h.score >= decoding.least_log_probability
-            if not h.tokens or (tasks[i].no_speech > decoding.no_speech_probability and not (is_likely and h.ended)):
-                results[i] = Hypothesis()
-            elif h.ended and is_likely:
+            if not h.tokens or (h.ended and is_likely):
                 results[i] = h
             elif not h.ended and tasks[i].can_cut and len(attempts[i]) == 1:
                 results[i] = None  # sampling would lose words that really are repeated
+            elif tasks[i].no_speech > decoding.no_speech_probability:
+                results[i] = Hypothesis()
     for i in set(range(len(tasks))) - set(results):
         best = max(attempts[i], key=rank)
         results[i] = best if best.ended else before_repeating(attempts[i][0])

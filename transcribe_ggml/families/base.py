@@ -101,6 +101,7 @@ class Family(ABC):
     longest_seconds: float = 64  # that one pass transcribes well
     chunk_seconds: float = 20  # that a longer recording is cut to
     pads_clips = False  # so that a short one costs as much as the longest
+    skips_speech = False  # it may end early, or leap over a sentence
     takes_prompts = translates = False
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:

@@ -80,6 +80,11 @@ def published() -> dict[str, Alias]:
     }
 
 
+def non_speech_tokens(tokenizer: Tokenizer) -> list[int]:
+    """Those that open a caption such as [Music], or a note."""
+    return sorted({*tokenizer.matching(NON_SPEECH), *tokenizer.encode("♩")[:1], *tokenizer.encode(" ♩")[:1]})
+
+
 def encoder(w: Weights, features: Tensor, layers: int, heads: int) -> Tensor:
     x = ggml.gelu(convolution(w.conv[0], features, stride=1))
     x = ggml.gelu(convolution(w.conv[1], x, stride=2, quantized=w.blocks[0].attn.q.weight.is_quantized))
@@ -94,7 +99,7 @@ class Whisper(Family):
     model_types = ("whisper",)
     aliases: ClassVar = published()
     frame_seconds = 2 * HOP / SAMPLE_RATE
-    takes_prompts = pads_clips = True
+    takes_prompts = pads_clips = skips_speech = True
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
@@ -220,7 +225,7 @@ class Whisper(Family):
                 transcribe_token_id=no_timestamps - 4,
                 prev_sot_token_id=no_timestamps - 2,
                 no_timestamps_token_id=no_timestamps,
-                suppress_tokens=generation.get("suppress_tokens") or tokenizer.matching(NON_SPEECH),
+                suppress_tokens=generation.get("suppress_tokens") or non_speech_tokens(tokenizer),
                 begin_suppress_tokens=[*tokenizer.encode(" "), start - 1],
                 # A distilled or tuned checkpoint may keep the heads of layers that it no longer has.
                 alignment_heads=[

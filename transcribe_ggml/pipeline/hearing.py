@@ -36,6 +36,7 @@ LEAST_SPEECH = 0.4
 SURE_WORDS, SURE_CONFIDENCE = 4, 0.8
 SECOND_TRY_CONFIDENCE = 0.65  # asked often enough, a model finds words in any murmur
 NO_SPEECH, SPEECH = 0.2, 0.6  # the detector's probabilities
+SYLLABLE_WINDOWS = 3  # of the detector's
 
 
 @dataclass
@@ -115,10 +116,22 @@ class Ear:
             return Heard([word for part in self.again(halves(chunk), result, targets) for word in part], result)
         words = [word for part in islands(words) if self.is_real(part, chunk, result.is_doubtful) for word in part]
         # A translation's words do not follow the speech, so the gaps between them mean nothing.
-        if targets[1:] and not (words and self.options.translate):
-            for found in self.again(list(self.missed(words, chunk)), result, targets[1:]):
-                words += found if found and confidence(found) >= SECOND_TRY_CONFIDENCE else []
+        if not (words and self.options.translate):
+            words += self.recovered(words, result, chunk, targets)
         return Heard(sorted(words, key=lambda word: word.start), result)
+
+    def recovered(
+        self, words: Sequence[Word], result: Recognition, chunk: Chunk, targets: Sequence[float | None]
+    ) -> list[Word]:
+        skips = self.family.skips_speech  # whatever its level, so ask for as long as that brings words
+        later = (targets if words else targets[1:][-1:]) if skips else targets[1:]
+        attempts = self.again(list(self.missed(words, chunk)), result, later) if later else []
+        return [
+            word
+            for found in filter(None, attempts)
+            if confidence(found) >= SECOND_TRY_CONFIDENCE or (skips and len(found) >= SURE_WORDS)
+            for word in found
+        ]
 
     def again(self, parts: Sequence[Chunk], whole: Recognition, targets: Sequence[float | None]) -> list[list[Word]]:
         heard = dict(self.hear(parts, [whole.language] * len(parts), targets))
@@ -145,6 +158,8 @@ class Ear:
         if len(island) >= SURE_WORDS and confidence(island) >= SURE_CONFIDENCE and not is_doubtful:
             return True
         around = between(chunk, island[0].start - ISLAND_GAP, island[-1].end + 2 * EDGE)
+        if is_doubtful and confidence(island) < SECOND_TRY_CONFIDENCE:
+            return any((block > SPEECH).sum() >= SYLLABLE_WINDOWS for block in self.speech(around))
         return any(block.max() > NO_SPEECH for block in self.speech(around))
 
     def missed(self, words: Sequence[Word], chunk: Chunk) -> Iterator[Chunk]:
