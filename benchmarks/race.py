@@ -152,7 +152,7 @@ def race(engines, job, samples, rounds):
 
 def made(name, *commands):
     """A peer's form of a model, kept in the cache. In the commands, `...` stands for its path."""
-    from transcribe_ggml.checkpoints.cache import cache_folder
+    from transcribe_ggml.files import cache_folder
 
     path = cache_folder() / "benchmarks" / name
     if not path.exists():

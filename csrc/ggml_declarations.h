@@ -1,9 +1,9 @@
 // The part of ggml's interface that Python calls. Only cffi reads this file; the compiler checks it against ggml.
 
-enum ggml_type { GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_I8, GGML_TYPE_I32, GGML_TYPE_COUNT, ... };
-enum ggml_prec { GGML_PREC_F32, ... };
+enum ggml_type { GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_I8, GGML_TYPE_I32, GGML_TYPE_COUNT, ... };
+enum ggml_prec { GGML_PREC_F32, GGML_PREC_BF16, ... };
 enum ggml_status { GGML_STATUS_SUCCESS, GGML_STATUS_ALLOC_FAILED, ... };
-struct ggml_tensor { enum ggml_type type; int64_t ne[4]; size_t nb[4]; ...; };
+struct ggml_tensor { enum ggml_type type; int64_t ne[4]; size_t nb[4]; size_t view_offs; ...; };
 struct ggml_init_params { size_t mem_size; void *mem_buffer; bool no_alloc; };
 struct ggml_type_traits { void (*to_float)(const void *, float *, int64_t); ...; };
 
@@ -31,6 +31,10 @@ void ggml_set_output(struct ggml_tensor *);
 bool ggml_prec_set_acc(struct ggml_tensor *, enum ggml_prec);
 struct ggml_cgraph *ggml_new_graph_custom(struct ggml_context *, size_t, bool);
 void ggml_build_forward_expand(struct ggml_cgraph *, struct ggml_tensor *);
+int ggml_graph_size(struct ggml_cgraph *);
+int ggml_graph_n_nodes(struct ggml_cgraph *);
+struct ggml_tensor **ggml_graph_nodes(struct ggml_cgraph *);
+const char *ggml_op_desc(const struct ggml_tensor *);
 
 // Operations
 struct ggml_tensor *ggml_add(struct ggml_context *, struct ggml_tensor *, struct ggml_tensor *);
@@ -66,6 +70,7 @@ struct ggml_tensor *ggml_cast(struct ggml_context *, struct ggml_tensor *, enum 
 struct ggml_tensor *ggml_permute(struct ggml_context *, struct ggml_tensor *, int, int, int, int);
 struct ggml_tensor *ggml_repeat_4d(struct ggml_context *, struct ggml_tensor *, int64_t, int64_t, int64_t, int64_t);
 struct ggml_tensor *ggml_reshape_4d(struct ggml_context *, struct ggml_tensor *, int64_t, int64_t, int64_t, int64_t);
+struct ggml_tensor *ggml_view_1d(struct ggml_context *, struct ggml_tensor *, int64_t, size_t);
 struct ggml_tensor *ggml_view_4d(struct ggml_context *, struct ggml_tensor *, int64_t, int64_t, int64_t, int64_t,
                                  size_t, size_t, size_t, size_t);
 struct ggml_tensor *ggml_pad_ext(struct ggml_context *, struct ggml_tensor *, int, int, int, int, int, int, int, int);
@@ -81,6 +86,10 @@ struct ggml_tensor *ggml_custom_4d(struct ggml_context *, enum ggml_type, int64_
                                    int, void *);
 
 // Backends and their memory
+enum ggml_backend_dev_type { GGML_BACKEND_DEVICE_TYPE_GPU, ... };
+size_t ggml_backend_reg_dev_count(struct ggml_backend_reg *);
+enum ggml_backend_dev_type ggml_backend_dev_type(struct ggml_backend_device *);
+bool ggml_backend_supports_op(struct ggml_backend *, const struct ggml_tensor *);
 struct ggml_backend_device *ggml_backend_reg_dev_get(struct ggml_backend_reg *, size_t);
 const char *ggml_backend_dev_description(struct ggml_backend_device *);
 void ggml_backend_dev_memory(struct ggml_backend_device *, size_t *, size_t *);
@@ -88,13 +97,22 @@ struct ggml_backend *ggml_backend_dev_init(struct ggml_backend_device *, const c
 void ggml_backend_free(struct ggml_backend *);
 struct ggml_backend_buffer_type *ggml_backend_get_default_buffer_type(struct ggml_backend *);
 struct ggml_backend_buffer *ggml_backend_cpu_buffer_from_ptr(void *, size_t);
+struct ggml_backend_buffer *ggml_backend_buft_alloc_buffer(struct ggml_backend_buffer_type *, size_t);
+size_t ggml_backend_buft_get_alloc_size(struct ggml_backend_buffer_type *, const struct ggml_tensor *);
+size_t ggml_backend_buft_get_alignment(struct ggml_backend_buffer_type *);
+void *ggml_backend_buffer_get_base(struct ggml_backend_buffer *);
+void ggml_backend_tensor_set(struct ggml_tensor *, const void *, size_t, size_t);
+void ggml_backend_tensor_memset(struct ggml_tensor *, uint8_t, size_t, size_t);
 void ggml_backend_buffer_free(struct ggml_backend_buffer *);
 enum ggml_status ggml_backend_tensor_alloc(struct ggml_backend_buffer *, struct ggml_tensor *, void *);
 struct ggml_gallocr *ggml_gallocr_new(struct ggml_backend_buffer_type *);
 void ggml_gallocr_free(struct ggml_gallocr *);
-bool ggml_gallocr_reserve(struct ggml_gallocr *, struct ggml_cgraph *);
-bool ggml_gallocr_alloc_graph(struct ggml_gallocr *, struct ggml_cgraph *);
 size_t ggml_gallocr_get_buffer_size(struct ggml_gallocr *, int);
+struct ggml_backend_sched *ggml_backend_sched_new(struct ggml_backend **, struct ggml_backend_buffer_type **, int,
+                                                  size_t, bool, bool);
+void ggml_backend_sched_free(struct ggml_backend_sched *);
+bool ggml_backend_sched_alloc_graph(struct ggml_backend_sched *, struct ggml_cgraph *);
+size_t ggml_backend_sched_get_buffer_size(struct ggml_backend_sched *, struct ggml_backend *);
 
 // GGUF
 enum gguf_type {

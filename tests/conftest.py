@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, settings
 
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
-from transcribe_ggml.checkpoints.cache import CACHE_VARIABLE
 from transcribe_ggml.families.base import Options
-from transcribe_ggml.ggml import cpus, packing
+from transcribe_ggml.files import CACHE_VARIABLE
+from transcribe_ggml.ggml import choice, cpus, packing
 from transcribe_ggml.ggml.device import ISA_VARIABLE, instruction_sets
 
 settings.register_profile(
@@ -21,6 +21,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 TUNED = [name for name in instruction_sets() if packing.kernels_for(name)]  # the fastest first
+OTHER_FORMS = ggml.Forms(attention="flash", pointwise="im2col", depthwise="im2col", subsampling="im2col")
 
 
 def backend_on(instruction_set, kernels, threads=None, forms=None):
@@ -40,7 +41,7 @@ def backend_on(instruction_set, kernels, threads=None, forms=None):
 )
 def backend(request):
     kernels, instruction_set, *forms = request.param.split("-")
-    return backend_on(instruction_set, kernels, forms=ggml.Forms("flash" in forms, "im2col" in forms))
+    return backend_on(instruction_set, kernels, forms=OTHER_FORMS if forms else None)
 
 
 @pytest.fixture(scope="session")
@@ -52,6 +53,13 @@ def scratch_cache(tmp_path_factory):
 def isolated_cache(scratch_cache):
     """Everything is converted and packed anew by the code under test. Only the Hub's downloads are kept."""
     with mock.patch.dict(os.environ, {CACHE_VARIABLE: str(scratch_cache)}):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def auto_means_cpu():
+    """The tolerances are the CPU's. test_gpu.py asks for each GPU by name."""
+    with mock.patch.object(choice, "candidates", tuple):
         yield
 
 

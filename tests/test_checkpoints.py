@@ -13,7 +13,7 @@ from speech import babble
 
 import transcribe_ggml as tg
 from transcribe_ggml.checkpoints import resolve
-from transcribe_ggml.checkpoints.cache import CACHE_VARIABLE
+from transcribe_ggml.files import CACHE_VARIABLE
 from transcribe_ggml.ggml import GgufFile, quants
 
 CLIP = babble(2)

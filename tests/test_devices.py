@@ -1,24 +1,107 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
+from conftest import relative_error, run
 from speech import babble, save
 
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
-from transcribe_ggml.ggml import cpus
+from transcribe_ggml.cli import main
+from transcribe_ggml.files import CACHE_VARIABLE
+from transcribe_ggml.ggml import choice, cpus
 from transcribe_ggml.ggml.native import FOLDER
 
 
-def test_the_cpu_is_listed():
-    (cpu,) = tg.devices()
-    assert (cpu.name, cpu.memory > 2**28) == ("cpu", True)
+def test_every_kind_is_listed_or_has_a_reason():
+    found = tg.devices()
+    assert (found[0].name, found[0].memory > 2**28) == ("cpu", True)
+    assert sorted({*found.absent, *(device.kind for device in found[1:])}) == ["cuda", "metal", "vulkan"]
+    listing = CliRunner().invoke(main, ["devices"]).output
+    assert all(f"{kind}  absent: {reason}" in listing for kind, reason in found.absent.items())
 
 
-@pytest.mark.parametrize("options", [{"device": "cuda"}, {"device": "gpu9"}, {"threads": 0}, {"kernels": "fast"}])
+@pytest.fixture
+def cards(monkeypatch, tmp_path):
+    """Pretends that there are cards with these verdicts and free bytes, and notes each check that is run."""
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
+    state = SimpleNamespace(verdicts={}, free={}, checks=[], driver=1, lasting=True)
+    found = [tg.Device(f"cuda:{index}", "a card", 2**33) for index in range(2)]
+
+    def checked(check, device):
+        state.checks.append((check, device.name))
+        return state.verdicts.get((check, device.name), ""), state.lasting
+
+    stand_ins = {
+        "candidates": lambda: found,
+        "gpus": lambda name: [device for device in found if device.name.startswith(name)],
+        "checked": checked,
+        "verdicts": {},
+        "driver": lambda kind: state.driver,
+        "module_path": lambda kind: Path(__file__),
+        "native_device": lambda device: device,
+        "free_and_total_memory": lambda device: (state.free.get(device.name, 2**33), 2**33),
+    }
+    for name, value in stand_ins.items():
+        monkeypatch.setattr(choice, name, value)
+    return state
+
+
+@pytest.mark.parametrize("flaw", ["fault", "slowness", "memory"])
+def test_auto_passes_over_a_flawed_card(cards, flaw):
+    for name, expected in ("cuda:0", "cuda:1"), ("cuda:1", "cpu"):
+        cards.verdicts[flaw, name], cards.driver = "flawed", name
+        cards.free[name] = 2**31 if flaw == "memory" else 2**33
+        assert choice.choose_device("auto", weight_bytes=2**31).name == expected
+
+
+def test_a_named_card_may_be_slow_but_not_wrong_or_full(cards):
+    cards.verdicts = {("slowness", "cuda:0"): "slow", ("fault", "cuda:1"): "its sums are off"}
+    assert choice.choose_device("cuda:0").name == "cuda:0"
+    with pytest.raises(tg.DeviceError, match="its sums are off"):
+        choice.choose_device("cuda:1")
+    with pytest.raises(tg.DeviceError, match=r"8\.0 GiB free.*its sums are off"):
+        choice.choose_device("cuda", weight_bytes=2**33)
+
+
+@pytest.mark.parametrize(("lasting", "checks"), [(True, [1, 1, 2, 3]), (False, [1, 2, 3, 4])])
+def test_a_verdict_is_remembered_for_its_driver_and_settings(cards, monkeypatch, lasting, checks):
+    cards.lasting, counts = lasting, []
+    for cards.driver, setting in (1, "0"), (1, "0"), (2, "0"), (2, "1"):
+        monkeypatch.setenv("GGML_SOME_SETTING", setting)
+        choice.verdicts.clear()  # as in a new process
+        choice.choose_device("cuda:0")
+        counts.append(len(cards.checks))
+    assert counts == checks
+
+
+def test_a_check_that_dies_is_a_verdict_that_does_not_last():
+    verdict, is_lasting = choice.checked("fault", tg.Device("cuda:99", "", 0))
+    assert "failed on a small graph" in verdict
+    assert not is_lasting
+
+
+def test_a_form_must_be_one_of_its_choices():
+    with pytest.raises(tg.DeviceError, match="flash, plain"):
+        tg.Forms(attention="fast")
+
+
+@pytest.mark.parametrize("name", ["attention", "pointwise", "depthwise", "subsampling", "products"])
+def test_an_override_replaces_the_tuned_kernel_for_its_job(built, name):
+    from references import ParakeetCtc
+
+    forms = tg.Forms(**{name: tg.Forms.choices()[name][1]})
+    usual, other = (run(tg.load(built(ParakeetCtc).path, forms=x), babble(6))[0]["enc.out"] for x in (None, forms))
+    assert 0 < relative_error(other, usual) < 0.06
+
+
+@pytest.mark.parametrize("options", [{"device": "cuda:99"}, {"device": "gpu9"}, {"threads": 0}, {"kernels": "fast"}])
 def test_what_cannot_be_had_is_an_error(options):
-    with pytest.raises(tg.DeviceError, match=str(*options.values())):
+    with pytest.raises(tg.DeviceError, match=str(*options.values()).partition(":")[0]):
         tg.load("granite-5", **options)
 
 

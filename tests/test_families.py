@@ -3,7 +3,7 @@
 import gguf
 import pytest
 import transcribe_cpp
-from conftest import relative_error, run
+from conftest import OTHER_FORMS, relative_error, run
 from references import FAMILIES
 from speech import babble
 
@@ -71,8 +71,7 @@ def test_flash_attention_and_im2col_agree_with_the_plain_forms(reference):
     clips, plain, other = (
         [babble(2.7), babble(1.9, 1)],
         tg.load(reference.path, quant="f32"),
-        tg.load(reference.path, quant="f32"),
+        tg.load(reference.path, quant="f32", forms=OTHER_FORMS),
     )
-    other._family.backend.forms = ggml.Forms(flash_attention=True, im2col=True)
     error = relative_error(run(other, *clips)[0]["enc.out"][:, :20], run(plain, *clips)[0]["enc.out"][:, :20])
     assert 0 < error < QUANT_ERROR["f16"]

@@ -227,7 +227,7 @@ def test_attention(backend, rng, queries, past, heads, width, chunk, reach, tabl
     assert np.isfinite(actual).all()
     real = (starts[:, None] <= np.arange(past, keys)) & (np.arange(past, keys) < lengths[:, None])
     assert relative_error(actual[real], expected[real]) < (
-        SIXTEEN_BITS if backend.kernels == "tuned" or backend.forms.flash_attention else EXACT
+        SIXTEEN_BITS if backend.kernels == "tuned" or backend.forms.attention == "flash" else EXACT
     )
 
 

@@ -14,8 +14,9 @@ from speech import RATE, SENTENCES, babble, hiss, music, silence, speak
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.nn.silero import WINDOW, SpeechDetector
+from transcribe_ggml.pipeline.batching import TOO_SHORT, batch_samples, batches
 from transcribe_ggml.pipeline.chunks import Chunk, Cutter
-from transcribe_ggml.pipeline.hearing import BATCH_SAMPLES, TOO_SHORT, Heard, batches
+from transcribe_ggml.pipeline.hearing import Heard
 from transcribe_ggml.pipeline.run import Draft
 
 
@@ -85,13 +86,14 @@ def test_a_seam_loses_and_doubles_nothing_even_among_repeats(texts, seed):
     assert draft.finish().text.split() == texts
 
 
+@pytest.mark.parametrize("device", [tg.Device("cpu", "", 2**34), tg.Device("cuda:0", "", 2**34)])
 @given(st.lists(st.integers(0, 70 * RATE)))
-def test_every_clip_is_in_one_bounded_batch(sizes):
-    found = list(batches(sizes))
+def test_every_clip_is_in_one_bounded_batch(device, sizes):
+    found = list(batches(sizes, device))
     assert sorted(index for batch in found for index in batch) == [
         i for i, size in enumerate(sizes) if size >= TOO_SHORT
     ]
-    assert all(len(batch) == 1 or len(batch) * sizes[batch[0]] <= BATCH_SAMPLES for batch in found)
+    assert all(len(batch) == 1 or len(batch) * sizes[batch[0]] <= batch_samples(device) for batch in found)
 
 
 def test_the_speech_detector_matches_its_makers():

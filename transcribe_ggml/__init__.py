@@ -13,13 +13,13 @@ from .errors import (
     TranscribeError,
     VocabularyError,
 )
-from .ggml import Device, devices
+from .ggml import Device, Forms, devices
 from .model import Model, load
 from .pipeline.stream import Stream
 from .transcript import Interrupted, Progress, Segment, Token, Transcript, Update, Word
 
 __all__ = [
-    "AudioError", "BatchError", "Decoding", "Device", "DeviceError", "FormatError", "GraphError", "Interrupted",
-    "Model", "ModelError", "Progress", "Segment", "Stream", "Token", "TranscribeError", "Transcript", "Update",
-    "VocabularyError", "Word", "convert", "devices", "formats", "load",
+    "AudioError", "BatchError", "Decoding", "Device", "DeviceError", "FormatError", "Forms", "GraphError",
+    "Interrupted", "Model", "ModelError", "Progress", "Segment", "Stream", "Token", "TranscribeError", "Transcript",
+    "Update", "VocabularyError", "Word", "convert", "devices", "formats", "load",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Writing files that are whole or absent."""
+"""Where the cache is, and writing files that are whole or absent."""
 
 import os
 import secrets
@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
+
+CACHE_VARIABLE = "TRANSCRIBE_GGML_CACHE"
 PARTIAL_SUFFIX = ".partial"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("transcribe-ggml"))
 
 
 @contextmanager

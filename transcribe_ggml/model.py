@@ -17,12 +17,13 @@ from .decoding.vocabulary import Vocabulary
 from .errors import AudioError, BatchError, ModelError
 from .families import family_for
 from .families.base import Family, Options
-from .ggml import Backend, Device, GgufFile
+from .ggml import Backend, Device, Forms, GgufFile, choose_device
 from .ggml.backend import DryRun
 from .nn.silero import SpeechDetector
 from .pipeline import run
+from .pipeline.batching import TOO_SHORT
 from .pipeline.chunks import Cutter
-from .pipeline.hearing import TOO_SHORT, Ear, prepared
+from .pipeline.hearing import Ear, prepared
 from .pipeline.stream import Stream
 from .transcript import Progress, Transcript
 
@@ -37,7 +38,7 @@ class Model:
         self.languages: tuple[str, ...] = family.languages  # empty where the checkpoint does not say
         self.translates: bool = family.translates
         self.metadata: Mapping[str, Any] = MappingProxyType(family.metadata)
-        self._parts: tuple[Family, SpeechDetector] | None = family, SpeechDetector(family.backend)
+        self._parts: tuple[Family, SpeechDetector] | None = family, SpeechDetector(family.backend.host)
 
     def __enter__(self) -> Model:
         return self
@@ -163,10 +164,13 @@ def load(
     quant: str | None = None,
     threads: int | None = None,
     kernels: str = "tuned",
+    forms: Forms | None = None,
 ) -> Model:
     """`model` is an alias, a Hub repository, a checkpoint folder, or a .gguf or .nemo file."""
-    backend = Backend(device, threads, kernels)
+    backend = Backend(choose_device(device), threads, kernels, forms)  # refuses before anything is downloaded
     file = open_gguf(model, quant)
+    if backend.device.is_gpu:
+        backend = Backend(choose_device(device, file.stat.st_size), threads, kernels, forms)
     if not any(x.is_quantized for x in file.tensors.values()):  # whoever asks for floats gets no integer arithmetic
         backend.kernels = "stock"
     dry_run = DryRun()

@@ -9,9 +9,9 @@ from .common import PIECES, Taps, collapse, randomize, save_tokenizer
 class Granite5:
     name = "granite5"
 
-    def __init__(self, path):
-        encoder = {
-            "vocab_size": len(PIECES),
+    def __init__(self, path, full_size=False):
+        pieces = [*PIECES, *(f"▁w{i}" for i in range(16_384 - len(PIECES) if full_size else 0))]
+        small = {
             "hidden_size": 256,
             "intermediate_size": 320,
             "num_hidden_layers": 4,
@@ -19,12 +19,13 @@ class Granite5:
             "context_size": 16,
             "max_position_embeddings": 20,
         }
-        config = transformers.GraniteSpeech5CTCConfig(vocab_size=len(PIECES), encoder_config=encoder)
+        encoder = {"vocab_size": len(pieces), **({} if full_size else small)}
+        config = transformers.GraniteSpeech5CTCConfig(vocab_size=len(pieces), encoder_config=encoder)
         self.path, self.model = path, randomize(transformers.GraniteSpeech5ForCTC(config))
         self.extractor = transformers.GraniteSpeech5FeatureExtractor()
         self.model.save_pretrained(path)
         (path / "processor_config.json").write_text(f'{{"feature_extractor": {self.extractor.to_json_string()}}}')
-        save_tokenizer(path)
+        save_tokenizer(path, pieces)
 
     @torch.no_grad()
     def run(self, samples):

@@ -8,17 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-import platformdirs
-
 from ..errors import ModelError
-from ..files import PARTIAL_SUFFIX, atomic
+from ..files import CACHE_VARIABLE, PARTIAL_SUFFIX, atomic, cache_folder
 
-CACHE_VARIABLE = "TRANSCRIBE_GGML_CACHE"
 Contents = TypeVar("Contents")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("transcribe-ggml"))
 
 
 def digest(value: object) -> str:

@@ -21,8 +21,8 @@ from safetensors import SafetensorError, safe_open
 from ..errors import ModelError
 from ..families import families
 from ..families.base import Checkpoint, Contents, Family, Stored
+from ..files import cache_folder
 from ..ggml import Array
-from .cache import cache_folder
 from .legacy import LegacyFile, is_legacy
 from .torch_file import torch_tensors
 

@@ -11,6 +11,7 @@ from ..checkpoints import resolve
 from ..checkpoints.quantize import DEFAULT_QUANT
 from ..errors import TranscribeError
 from ..ggml import devices
+from ..ggml.choice import fault, slowness
 from .common import QUANT
 from .live import live
 from .serve import serve
@@ -56,9 +57,17 @@ def convert(model: str, output: Path, quant: str) -> None:
 
 @main.command("devices")
 def list_devices() -> None:
-    """List the devices that this build can use."""
-    for device in devices():
-        click.echo(f"{device.name}  {device.description}  {device.instruction_set}  {device.memory / 2**30:.0f} GiB")
+    """List the devices that this build can use, and why it has no others."""
+    found = devices()
+    for device in found:
+        facts = [device.name, device.description, device.instruction_set, f"{device.memory / 2**30:.0f} GiB"]
+        if device.is_gpu and (objection := fault(device)):
+            facts.append(f"unusable: {objection}")
+        elif device.is_gpu and (objection := slowness(device)):
+            facts.append(f"only by name: {objection}")
+        click.echo("  ".join(filter(None, facts)))
+    for kind, reason in found.absent.items():
+        click.echo(f"{kind}  absent: {reason}")
 
 
 @main.command("models")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ WINDOW = 6
 ROWS_WEIGHED_TOGETHER = 24
 EVIDENCE_WEIGHT = 1.35  # it leaves out the blanks, and so tells words apart less sharply than CTC's
 
+Row = TypeVar("Row")
+
 
 @dataclass
 class Hypothesis:
@@ -25,6 +28,11 @@ class Hypothesis:
     trail: list[Array] | None = None  # if kept, the state before each token
     frame: int = 0
     symbols: int = 0  # emitted at this frame
+
+
+def bucketed(backend: Backend, rows: Sequence[Row]) -> list[Row]:
+    """With the last row repeated up to a number for which the backend has a plan."""
+    return [*rows, *[rows[-1]] * (backend.bucket(len(rows), steps=1) - len(rows))]
 
 
 class Transducer:
@@ -51,7 +59,8 @@ class Transducer:
         return *updated, linear(self.w.joint.pred, x)
 
     def after(self, backend: Backend, states: Sequence[Array], tokens: Sequence[int]) -> Array:
-        return np.stack(backend.run(self.predict, self.w.pred.embed.weight.rows(tokens), np.array(states)), 1)
+        embedded = self.w.pred.embed.weight.rows(bucketed(backend, tokens))
+        return np.stack(backend.run(self.predict, embedded, bucketed(backend, states)), 1)[: len(tokens)]
 
     def join(self, summed: Tensor) -> Tensor:
         """From the sum of both shares: the likeliest token and its probability, then the same for the duration."""
@@ -71,7 +80,8 @@ class Transducer:
                 states = self.after(backend, [h.state for h, _ in behind], [token for _, token in behind])
                 for (h, _), state in zip(behind, states, strict=True):
                     h.state, h.last = state, None
-            choices = backend.run(self.join, [filled[i][h.frame - first :][:WINDOW] + h.state[-1] for i, h in active])
+            summed = [filled[i][h.frame - first :][:WINDOW] + h.state[-1] for i, h in active]
+            choices = backend.run(self.join, bucketed(backend, summed))[: len(active)]
             for (i, h), window in zip(active, choices.tolist(), strict=True):
                 found[i] += self.advance(h, window[: ends[i] - h.frame])
         return found

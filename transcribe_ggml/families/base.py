@@ -131,7 +131,7 @@ class Family(ABC):
     ) -> Iterator[tuple[Recognition, Array]]:
         """For each clip, what its `frames` say, and the likeliest label of every frame."""
         best, *logits = self.backend.run(
-            self._likeliest_and_logits if options.vocabulary else self._likeliest, *padded(features)
+            self._likeliest_and_logits if options.vocabulary else self._likeliest, *padded(features, self.backend)
         )
         for index, kept in enumerate(frames):
             tokens = ctc.greedy(best[index, kept], blank)

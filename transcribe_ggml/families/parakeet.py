@@ -98,7 +98,7 @@ class Parakeet(Family):
         frames = [slice(self.config.output_frames(len(clip))) for clip in features]
         if not self.transducer:
             return [result for result, _ in self.recognize_by_ctc(features, frames, self.blank, options)]
-        batch = self.backend.run(self.network, *padded(features))
+        batch = self.backend.run(self.network, *padded(features, self.backend))
         encoded = [row[kept] for row, kept in zip(batch, frames, strict=True)]
         hypotheses = [self.transducer.start(keeps_trail=bool(options.vocabulary)) for _ in clips]
         found = self.transducer.decode(self.backend, hypotheses, encoded)

@@ -3,8 +3,10 @@
 from .attention import Span, attention, within
 from .backend import KERNELS, Backend
 from .cache import Cache, after, attend, round_slots
+from .choice import choose_device
 from .convolution import depthwise_conv
 from .device import Device, devices
+from .forms import Forms
 from .gguf_file import GgufFile
 from .native import Array
 from .ops import (
@@ -28,14 +30,14 @@ from .ops import (
     tanh,
     windows,
 )
-from .stock import Forms
 from .taps import recording, tap
 from .tensor import Constant, Precomputed, Tensor, Variable, constant
 from .weights import Weights, derived
 
 __all__ = [
     "KERNELS", "Array", "Backend", "Cache", "Constant", "Device", "Forms", "GgufFile", "Precomputed", "Span", "Tensor",
-    "Variable", "Weights", "after", "attend", "attention", "concat", "constant", "depthwise_conv", "derived", "devices",
-    "floor", "gelu", "glu", "is_positive", "layer_norm", "likeliest", "linear", "pad", "pick", "recording", "relu",
-    "rms_norm", "rotary", "round_slots", "sigmoid", "silu", "softmax", "sqrt", "tanh", "tap", "windows", "within",
+    "Variable", "Weights", "after", "attend", "attention", "choose_device", "concat", "constant", "depthwise_conv",
+    "derived", "devices", "floor", "gelu", "glu", "is_positive", "layer_norm", "likeliest", "linear", "pad", "pick",
+    "recording", "relu", "rms_norm", "rotary", "round_slots", "sigmoid", "silu", "softmax", "sqrt", "tanh", "tap",
+    "windows", "within",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """Attention as one operation, so that a backend can choose its form, and the two forms that run on any ggml backend."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from .tensor import Tensor, constant
 # Finite, because a row masked with -inf throughout gives NaN, and small enough that two of it fit F16.
 MASK_FLOOR = -30_000.0
 LONGEST_SPAN = 1 << 28
+ROUND_OFFSETS = 8  # a GPU's fastest products write rows of a multiple of this
 
 
 class Span(NamedTuple):
@@ -67,13 +69,47 @@ def within(lengths: Tensor, frames: int) -> Tensor:
     return is_positive(lengths[:, None] - constant(np.arange(frames)))
 
 
-def skew(scores: Tensor) -> Tensor:
+def skew(scores: Tensor, keys: int) -> Tensor:
     """[..., queries, offsets] to [..., queries, keys]: each row starts one column before the row above it."""
     *batch, queries, offsets = scores.shape
     if queries == 1:
-        return scores
+        return scores[..., :keys]
     flat = scores.reshape(*batch, queries * offsets)[..., queries - 1 : -1]
-    return flat.reshape(*batch, queries, offsets - 1)[..., : offsets - queries + 1]
+    return flat.reshape(*batch, queries, offsets - 1)[..., :keys]
+
+
+def blocks(time: int, keys: int, span: Span) -> tuple[int, int, int]:
+    """The queries and keys of one block, and the frames that fill the last. Chunks that see only themselves batch."""
+    if span == Span(span.chunk) and span.chunk < time == keys:
+        return span.chunk, span.chunk, -time % span.chunk
+    return time, keys, 0
+
+
+def key_mask(
+    shape: tuple[int, int], frames: int, span: Span, lengths: Tensor | None, starts: Tensor | None
+) -> Tensor | None:
+    """What joins the scores of queries of [batch, time] with so many frames of keys, to hide some."""
+    (batch, time), terms = shape, []
+    queries, keys, filler = blocks(time, frames, span)
+    first_keys = keys - queries + np.arange(queries)[:, None] // span.chunk * span.chunk - span.left
+    last_keys = first_keys + span.left + span.chunk + span.right - 1
+    if first_keys.max() > 0 or last_keys.min() < keys - 1:
+        terms.append(constant(((np.arange(keys) < first_keys) | (np.arange(keys) > last_keys)) * MASK_FLOOR))
+    if lengths or starts or filler:
+        real = within(lengths or constant([frames] * batch), frames)
+        real = real * (1 - within(starts, frames)) if starts else real
+        terms.append(((1 - pad(real, 1, 0, filler)) * MASK_FLOOR).reshape(-1, 1, 1, keys))
+    return sum(terms[1:], terms[0]) if terms else None
+
+
+def flash_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None) -> Tensor:
+    batch, heads, queries, width = q.shape
+    return Tensor("flash_attention", (batch, queries, heads, width), (q, k, v, bias, mask))
+
+
+def plain_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None) -> Tensor:
+    scores = sum(filter(None, (bias, mask)), (q * q.shape[-1] ** -0.5) @ k.mT)
+    return (softmax(scores) @ v).swapaxes(1, 2)
 
 
 def stock_attention(
@@ -82,40 +118,23 @@ def stock_attention(
     v: Tensor,
     position_queries: Tensor | None,
     positions: Tensor | None,
-    lengths: Tensor | None,
-    starts: Tensor | None,
+    mask: Tensor | None,
     heads: int,
     span: Span,
-    *,
-    flash: bool,
+    form: Callable[..., Tensor],
 ) -> Tensor:
-    (batch, time, channels), keys = q.shape, k.shape[1]
-    width, queries, filler = channels // heads, time, 0
-    if span == Span(span.chunk) and span.chunk < time == keys:  # chunks that see only themselves become a batch
-        queries, keys, filler = span.chunk, span.chunk, -time % span.chunk
+    batch, time, channels = q.shape
+    width, (queries, keys, filler) = channels // heads, blocks(time, k.shape[1], span)
 
     def by_head(x: Tensor, frames: int) -> Tensor:
         return pad(x, 1, 0, filler).reshape(-1, frames, heads, width).swapaxes(1, 2)
 
-    terms = []  # what joins the scaled products of queries and keys
+    q, bias = by_head(q, queries), None
     if positions is not None:
-        before, after = keys - 1 + span.offsets.start, queries - span.offsets.stop
-        table = pad(positions, 0, max(0, before), max(0, after))[max(0, -before) :][: queries + keys - 1]
-        table = table.reshape(queries + keys - 1, -1, width).swapaxes(0, 1) * width**-0.5
-        terms.append(skew(by_head(position_queries or q, queries) @ table.mT))
-    from_chunk = np.arange(keys) - (keys - queries + np.arange(queries)[:, None] // span.chunk * span.chunk)
-    if (unseen := (from_chunk < -span.left) | (from_chunk >= span.chunk + span.right)).any():
-        terms.append(constant(unseen * MASK_FLOOR))
-    if lengths or starts or filler:
-        real = within(lengths or constant([k.shape[1]] * batch), k.shape[1])
-        real = real * (1 - within(starts, k.shape[1])) if starts else real
-        terms.append(((1 - pad(real, 1, 0, filler)) * MASK_FLOOR).reshape(-1, 1, 1, keys))
-    bias = sum(terms[1:], terms[0]) if terms else None
-
-    q, k, v = by_head(q, queries), by_head(k, keys), by_head(v, keys)
-    if flash:
-        heard = Tensor("flash_attention", (q.shape[0], queries, heads, width), (q, k, v, bias))
-    else:
-        scores = (q * width**-0.5) @ k.mT
-        heard = (softmax(scores + bias if bias else scores) @ v).swapaxes(1, 2)
-    return heard.reshape(batch, -1, channels)[:, :time]
+        offsets = queries + keys - 1
+        offsets += -offsets % ROUND_OFFSETS
+        before = keys - 1 + span.offsets.start
+        table = pad(positions, 0, max(0, before), max(0, offsets - before - len(span.offsets)))[max(0, -before) :]
+        table = (table[:offsets] * width**-0.5).reshape(offsets, -1, width).swapaxes(0, 1)
+        bias = skew((by_head(position_queries, queries) if position_queries else q) @ table.mT, keys)
+    return form(q, by_head(k, keys), by_head(v, keys), bias, mask).reshape(batch, -1, channels)[:, :time]

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any, overload
@@ -14,16 +15,17 @@ from numpy.typing import ArrayLike
 
 from ..errors import DeviceError, GraphError
 from . import cpus, taps
-from .device import find_device, native_device
-from .native import TYPES, Array, Pointer, aligned_bytes, ffi, ggml_shape, lib, new_context
+from .device import Device, cpu, native_device
+from .forms import Forms
+from .memory import DeviceMemory, HostMemory, Placed, converted
+from .native import Array, Pointer, ffi, lib, text
 from .packing import kernels_for
-from .stock import TENSOR_BYTES, Forms, StockLowering
+from .stock import StockLowering
 from .tensor import Constant, Precomputed, Resident, Shape, Tensor
 from .tuned import TunedLowering
 
 KERNELS = ("tuned", "stock")
-PLAN_CACHE_BYTES = 32 << 20
-BUFFER_ALIGNMENT = 32
+PLAN_CACHE_BYTES = {False: 32 << 20, True: 256 << 20}  # on a GPU, tracing costs as much as dozens of runs
 
 
 interruptions: list[BaseException] = []
@@ -46,38 +48,70 @@ class Plan:
     single: bool  # the function returns a tensor, not a tuple
     owned: list[object]
     size: int  # bytes of its description and of the constants that were made for it
+    contexts: list[Pointer]  # which hold its nodes
+    scheduler: Pointer = ffi.NULL  # only where the CPU must take over some nodes
+    is_placed: bool = False  # in the working memory
 
 
 class Backend:
     """One device with its threads, its working memory and its plans. Runs from several threads take turns."""
 
     def __init__(
-        self, device: str = "auto", threads: int | None = None, kernels: str = "tuned", forms: Forms | None = None
+        self,
+        device: Device | None = None,
+        threads: int | None = None,
+        kernels: str = "tuned",
+        forms: Forms | None = None,
     ) -> None:
+        """On the CPU, unless `choose_device` gave another."""
         if kernels not in KERNELS:
             raise DeviceError(f"there are no {kernels!r} kernels; choose from {', '.join(KERNELS)}")
         if threads is not None and threads < 1:
             raise DeviceError(f"cannot run on {threads} threads; ask for 1 or more")
-        self.device = find_device(device)
+        self.device = device or cpu()
         self.threads = min(threads or cpus.cores(), cpus.usable())
         self.kernels = kernels if kernels_for(self.device.instruction_set) else "stock"
         self._bytes_made = 0
-        self.forms = forms or Forms()
-        self._residents: weakref.WeakKeyDictionary[Resident, tuple[Pointer, ...]] = weakref.WeakKeyDictionary()
+        self.overrides = forms or Forms()
+        self.fallbacks: set[str] = set()  # the operations that the device lacked so far, and that ran on the CPU
+        self._host = Backend(cpu(), threads) if self.device.is_gpu else None
+        self._residents: weakref.WeakKeyDictionary[Resident, dict[str, Placed]] = weakref.WeakKeyDictionary()
         self._start()
+
+    @property
+    def forms(self) -> Forms:
+        return self.overrides.on(self.device)
+
+    @property
+    def host(self) -> "Backend":
+        """The CPU, for work that is too small for a GPU."""
+        return self._host or self
+
+    @property
+    def buckets(self) -> bool:
+        """Whether shapes should be rounded up, so that plans recur. Taps keep the shapes that they have on the CPU."""
+        return self.device.is_gpu and not taps.current.get()
+
+    def bucket(self, size: int, steps: int) -> int:
+        """`size`, or where shapes are rounded, the next of `steps` values in each octave."""
+        if not self.buckets:
+            return size
+        return size + -size % max(1, (1 << (size - 1).bit_length()) // (2 * steps))
 
     def _start(self) -> None:
         self._process, self._lock = os.getpid(), threading.Lock()
-        self._native = lib.ggml_backend_dev_init(native_device(self.device.instruction_set), ffi.NULL)
-        weakref.finalize(
-            self, stop, self._process, self._native, lib.tg_attach_pool(self._native, self.threads)
-        ).atexit = False
-        self._forget_plans()
-
-    def _forget_plans(self) -> None:
+        self._native = lib.ggml_backend_dev_init(native_device(self.device), ffi.NULL)
+        if not self._native:
+            raise DeviceError(f"{self.device.name} did not start: {text(lib.tg_last_error()).strip()}")
+        pool = ffi.NULL if self.device.is_gpu else lib.tg_attach_pool(self._native, self.threads)
+        self._memory = DeviceMemory(self._native, self.device.name) if self.device.is_gpu else HostMemory()
         self._plans: OrderedDict[tuple[Hashable, ...], Plan] = OrderedDict()
+        weakref.finalize(self, stop, self._process, self._native, pool, self._plans).atexit = False
+        self._new_allocator()
+
+    def _new_allocator(self) -> None:
         allocator = lib.ggml_gallocr_new(lib.ggml_backend_get_default_buffer_type(self._native))
-        self._allocator = ffi.gc(allocator, lib.ggml_gallocr_free)
+        self._allocator = self._memory.owning(allocator, lib.ggml_gallocr_free)
 
     @overload
     def run(self, function: Callable[..., Tensor], *arrays: ArrayLike) -> Array: ...
@@ -86,6 +120,8 @@ class Backend:
     def run(self, function: Callable[..., Any], *arrays: ArrayLike) -> Array | tuple[Array, ...]:
         """The value of `function(*tensors)`, with one float32 tensor for each array."""
         if self._process != os.getpid():  # a fork leaves the workers behind
+            if self.device.is_gpu:
+                raise DeviceError(f"{self.device.name} does not survive a fork; start processes with 'spawn'")
             self._start()
         inputs = [np.ascontiguousarray(array, np.float32) for array in arrays]
         recording = taps.current.get() or taps.Recording()
@@ -97,10 +133,15 @@ class Backend:
         return outputs[0] if plan.single else tuple(outputs[:results])
 
     def _compute(self, plan: Plan, inputs: list[Array]) -> list[Array]:
+        if not plan.is_placed:
+            self._place(plan)
         outputs = [np.empty(shape, np.float32) for shape in plan.shapes]
         buffers = [ffi.from_buffer(array) for array in inputs + outputs]
         poll = lib.run_signal_handlers if threading.current_thread() is threading.main_thread() else ffi.NULL
-        status = lib.tg_run(self._native, plan.graph, plan.nodes, buffers, len(inputs), len(buffers), poll)
+        with self.host._lock if plan.scheduler else nullcontext():
+            status = lib.tg_run(
+                self._native, plan.scheduler, plan.graph, plan.nodes, buffers, len(inputs), len(buffers), poll
+            )
         if poll and interruptions:
             raise interruptions.pop()
         if status != lib.GGML_STATUS_SUCCESS:
@@ -115,7 +156,8 @@ class Backend:
             for old in [k for k in self._plans if isinstance(k[0], weakref.WeakMethod) and k[0]() is None]:
                 del self._plans[old]
             plan = self._trace(function, shapes, recording)
-            while self._plans and plan.size + sum(p.size for p in self._plans.values()) > PLAN_CACHE_BYTES:
+            room = PLAN_CACHE_BYTES[self.device.is_gpu] - plan.size
+            while self._plans and sum(p.size for p in self._plans.values()) > room:
                 self._plans.popitem(last=False)
             self._plans[key] = plan
         self._plans.move_to_end(key)
@@ -129,9 +171,9 @@ class Backend:
         if not outputs or not all(isinstance(x, Tensor) and x.dtype == "f32" for x in outputs):
             raise GraphError(f"a traced function returns an f32 tensor or a tuple of them, not {returned!r}")
         if self.kernels == "tuned":
-            lowering: StockLowering = TunedLowering(self._resident, self.device.instruction_set, self.threads)
+            lowering: StockLowering = TunedLowering(self._resident, self.device, self.overrides, self.threads)
         else:
-            lowering = StockLowering(self._resident, self.forms)
+            lowering = StockLowering(self._resident, self.device, self.overrides)
         made_before = self._bytes_made
         graph, nodes = lowering.graph(inputs, outputs)
         plan = Plan(
@@ -142,51 +184,62 @@ class Backend:
             single=isinstance(returned, Tensor),
             owned=lowering.owned,
             size=lowering.description_bytes + self._bytes_made - made_before,
+            contexts=lowering.contexts,
         )
-        self._allocate(plan)
+        if self.device.is_gpu:
+            self._schedule(plan)
         return plan
 
-    def _allocate(self, plan: Plan) -> None:
-        """Plans share one block of working memory, since nothing in it outlives a run."""
-        allocator = self._allocator
-        size = lib.ggml_gallocr_get_buffer_size(allocator, 0)
-        if not (
-            lib.ggml_gallocr_reserve(allocator, plan.graph) and lib.ggml_gallocr_alloc_graph(allocator, plan.graph)
-        ):
-            self._forget_plans()
+    def _schedule(self, plan: Plan) -> None:
+        """ggml's scheduler rewrites a graph and has memory of its own, so a plan gets one only if it needs it."""
+        nodes = ffi.unpack(lib.ggml_graph_nodes(plan.graph), lib.ggml_graph_n_nodes(plan.graph))
+        lacking = {text(lib.ggml_op_desc(x)) for x in nodes if not lib.ggml_backend_supports_op(self._native, x)}
+        if not lacking:
+            return
+        self.fallbacks |= lacking
+        backends = [self._native, self.host._native]
+        scheduler = lib.ggml_backend_sched_new(backends, ffi.NULL, 2, 2 * lib.ggml_graph_size(plan.graph), False, False)
+        plan.scheduler, plan.is_placed = self._memory.owning(scheduler, lib.ggml_backend_sched_free), True
+        if not lib.ggml_backend_sched_alloc_graph(scheduler, plan.graph):
             raise MemoryError(f"{self.device.name} lacks the memory for this graph")
-        if size != lib.ggml_gallocr_get_buffer_size(allocator, 0):  # it grew, and so it moved
-            self._plans.clear()
-            lib.tg_prefer_huge_pages(plan.nodes[0])
+        plan.size += sum(lib.ggml_backend_sched_get_buffer_size(scheduler, backend) for backend in backends)
 
-    def _first_bytes(self, x: Resident) -> Array:
+    def _place(self, plan: Plan) -> None:
+        """Plans share one block of working memory, since nothing in it outlives a run."""
+        size = lib.ggml_gallocr_get_buffer_size(self._allocator, 0)
+        fits = lib.tg_place(self._allocator, plan.graph, plan.contexts, len(plan.contexts))
+        if not fits or size != lib.ggml_gallocr_get_buffer_size(self._allocator, 0):  # it grew, and so it moved
+            for other in self._plans.values():
+                other.is_placed = bool(other.scheduler)
+            if not fits:
+                self._new_allocator()
+                raise MemoryError(f"{self.device.name} lacks the memory for this graph")
+            lib.tg_prefer_huge_pages(plan.nodes[0])
+        plan.is_placed = True
+
+    def _first_bytes(self, x: Resident, dtype: str) -> Array | None:
+        """None stands for zeros."""
         if isinstance(x, Constant):
-            return x.stored
+            self._bytes_made += x.stored.size * x.stored.flags.writeable  # mapped files are not
+            return converted(x, dtype, self.threads)
         if isinstance(x, Precomputed):
             return self._compute(self._trace(lambda: x.expression, (), taps.Recording()), [])[0].view(np.uint8)
-        return np.zeros(x.shape, np.float32).view(np.uint8)
+        return None
 
-    def _resident(self, x: Resident) -> Pointer:
-        """The tensor on the device, outside the working memory. The CPU reads a constant where it lies."""
-        if x not in self._residents:
-            stored = first = self._first_bytes(x)
-            if isinstance(x, Constant) and first.flags.writeable:  # mapped files are not
-                self._bytes_made += first.size
-            if first.ctypes.data % BUFFER_ALIGNMENT:
-                stored = aligned_bytes(first.size)
-                stored[:] = first.reshape(-1)
-            memory, context = ffi.from_buffer(stored), new_context(TENSOR_BYTES)
-            buffer = ffi.gc(lib.ggml_backend_cpu_buffer_from_ptr(memory, stored.size), lib.ggml_backend_buffer_free)
-            node = lib.ggml_new_tensor_4d(context, TYPES[x.dtype], *ggml_shape(x.shape))
-            lib.ggml_backend_tensor_alloc(buffer, node, memory)
-            self._residents[x] = (node, context, buffer, memory)
-        return self._residents[x][0]
+    def _resident(self, x: Resident, dtype: str | None = None) -> Pointer:
+        """The tensor on the device, outside the working memory."""
+        dtype = self._memory.type_for(dtype or x.dtype)
+        placed = self._residents.setdefault(x, {})
+        if dtype not in placed:
+            placed[dtype] = self._memory.place(x.shape, dtype, self._first_bytes(x, dtype))
+        return placed[dtype].node
 
 
 class DryRun(Backend):
     """Traces each function, which checks its shapes and weights, and gives zeros for its results."""
 
     def __init__(self) -> None:
+        self.device = cpu()
         self.traced: list[Tensor] = []
 
     def run(self, function: Callable[..., Any], *arrays: ArrayLike) -> Any:
@@ -195,7 +248,9 @@ class DryRun(Backend):
         return np.zeros(returned.shape) if isinstance(returned, Tensor) else tuple(np.zeros(x.shape) for x in returned)
 
 
-def stop(process: int, backend: Pointer, pool: Pointer) -> None:
+def stop(process: int, backend: Pointer, pool: Pointer, plans: dict[Any, Plan]) -> None:
+    plans.clear()  # a scheduler must go before its backends
     if process == os.getpid():  # a forked child would wait for workers that it does not have
-        lib.tg_free_pool(backend, pool)
+        if pool:
+            lib.tg_free_pool(backend, pool)
         lib.ggml_backend_free(backend)

@@ -2,7 +2,13 @@
 
 from ..errors import GraphError
 from .ops import linear, pad, require_shape
-from .tensor import Tensor
+from .tensor import Constant, Tensor
+
+
+class Pointwise(Constant):
+    """The matrix of a convolution with one tap."""
+
+    __slots__ = ()
 
 
 def depthwise_conv(
@@ -28,21 +34,23 @@ def stock_conv(
 ) -> Tensor:
     """Built from ggml's 2-D operations in F32, since its 1-D convolutions round their input to F16."""
     batch, *extent, channels = out.shape
+    # With one channel or one column, ggml cannot tell that the channels come last.
+    is_direct = not im2col and min(x.shape[-2:]) > 1
+    both = min(padding) if is_direct else 0  # the direct operation pads both ends alike
     for axis in range(1, x.ndim - 1):
-        x = pad(x, axis, *padding)
+        x = pad(x, axis, padding[0] - both, padding[1] - both)
     if x.ndim == 3:
         x, kernel, extent = x[:, None], kernel[None], [1, *extent]
-    _, height, width, planes = x.shape
-    image = x.reshape(batch, height * width, planes).mT.reshape(batch, planes, height, width)
-    taps = kernel.size // channels
-    filters = kernel.reshape(taps, channels).mT.reshape(channels, 1, *kernel.shape[:2])
-    if planes == 1 or im2col:
-        flat = image.reshape(batch * planes, 1, height, width)
-        patches = Tensor("im2col", (batch * planes, *extent, taps), (flat, filters), stride)
+    if is_direct:
+        result = Tensor("direct_conv", (batch, *extent, channels), (x, kernel), stride, both * (out.ndim == 4), both)
+    else:
+        _, height, width, planes = x.shape
+        image = x.reshape(batch, height * width, planes).mT.reshape(batch * planes, 1, height, width)
+        taps = kernel.size // channels
+        filters = kernel.reshape(taps, channels).mT.reshape(channels, 1, *kernel.shape[:2])
+        patches = Tensor("im2col", (batch * planes, *extent, taps), (image, filters), stride)
         if planes == 1:
             return linear(patches, filters.reshape(channels, taps), bias).reshape(*out.shape)
         convolved = patches.reshape(batch, channels, -1, taps) @ filters.reshape(channels, taps, 1)
-    else:
-        convolved = Tensor("direct_conv", (batch, channels, *extent), (image, filters), stride)
-    result = convolved.reshape(batch, channels, -1).mT.reshape(*out.shape)
-    return result if bias is None else result + bias
+        result = convolved.reshape(batch, channels, -1).mT
+    return result.reshape(*out.shape) if bias is None else result.reshape(*out.shape) + bias

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import ModelError
 from . import quants
+from .convolution import Pointwise
 from .native import Pointer, ffi, lib, text
 from .tensor import Constant
 
@@ -73,7 +74,8 @@ class GgufFile:
             shape = self.stored_shapes[name] = tuple(node.ne)[: lib.ggml_n_dims(node)][::-1]
             # A pointwise convolution is a matrix, whatever axes of one follow.
             is_matrix = len(shape) > 2 and max(shape[2:]) == 1 < shape[1]
-            tensors[name] = Constant(self._bytes[start:end], shape[:2] if is_matrix else shape, dtype)
+            stored = self._bytes[start:end]
+            tensors[name] = Pointwise(stored, shape[:2], dtype) if is_matrix else Constant(stored, shape, dtype)
             node = lib.ggml_get_next_tensor(descriptions, node)
         return tensors
 

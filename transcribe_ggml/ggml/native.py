@@ -14,6 +14,7 @@ ffi: Any = native.ffi
 lib: Any = native.lib
 FOLDER = Path(native.__file__).parent
 ALIGNMENT = 64
+TENSOR_BYTES: int = lib.ggml_tensor_overhead()
 
 lib.tg_silence_log()
 

@@ -8,10 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .cache import Cache, cache_of
+from .convolution import Pointwise
+from .device import Device
+from .forms import Forms
+from .lowering import FLOAT_BYTES
 from .native import Pointer, ffi, ggml_shape, lib
 from .packing import kernels_for, pack, shift_of
-from .stock import FLOAT_BYTES, Forms, StockLowering
-from .tensor import Constant, Resident, Shape, Tensor, constant
+from .stock import StockLowering
+from .tensor import Constant, Shape, Tensor, constant
 
 ACTIVATIONS = {"relu": lib.TG_RELU, "silu": lib.TG_SILU, "gelu": lib.TG_GELU, "glu": lib.TG_GLU}
 ALL_THREADS = -1
@@ -31,13 +35,24 @@ ACTIVATION, SCALE, RESIDUAL = 1, 2, 3
 
 
 class TunedLowering(StockLowering):
-    def __init__(self, resident: Callable[[Resident], Pointer], instruction_set: str, threads: int) -> None:
-        super().__init__(resident, Forms())
-        self.instruction_set, self.kernels, self.threads = instruction_set, kernels_for(instruction_set), threads
+    def __init__(self, resident: Callable[..., Pointer], device: Device, overrides: Forms, threads: int) -> None:
+        super().__init__(resident, device, overrides)
+        self.kernels, self.threads = kernels_for(device.instruction_set), threads
         self.quantized_nodes: dict[tuple[Tensor, bool], Pointer] = {}
 
     def lower(self, x: Tensor) -> Any:
+        if self.is_overridden(x):
+            return getattr(StockLowering, f"lower_{x.op}")(self, x, *x.inputs, *x.options)
         return self.folded(x) or super().lower(x)
+
+    def is_overridden(self, x: Tensor) -> bool:
+        """Whoever names a form gets ggml's operations for that job."""
+        asked = self.overrides
+        if x.op == "linear":
+            return bool(asked.products or (asked.pointwise and isinstance(x.inputs[1], Pointwise)))
+        if x.op == "depthwise_conv":
+            return bool(asked.subsampling if x.ndim == 4 else asked.depthwise)
+        return x.op in ("attention", "cache", "store", "attend") and bool(asked.attention or asked.kv_type)
 
     def foldable(self, x: Any, stage: int, *names: str) -> Kernel | None:
         kernel = self.values[x]
@@ -102,7 +117,7 @@ class TunedLowering(StockLowering):
         if not (isinstance(weight, Constant) and (weight.packed or weight.is_quantized)):
             return super().lower_linear(out, x, weight, bias)
         if weight.packed is None:
-            weight.use_packed(pack(weight, self.instruction_set))
+            weight.use_packed(pack(weight, self.device.instruction_set))
         if shift := shift_of(out):
             if shift not in weight.absorbed:
                 weight.absorbed[shift] = constant(shift.absorbed(weight))

@@ -9,7 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from .. import ggml
-from ..ggml import Array, Tensor
+from ..ggml import Array, Backend, Tensor
+
+LEAST_BUCKET = 64  # frames
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,13 @@ class Lengths:
         return x if self._frame_mask is None else x * self._frame_mask.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
-def padded(clips: Sequence[Array]) -> tuple[Array, ...]:
-    """The inputs for a batch of [time, channels] arrays: their padded stack, then their lengths if these differ."""
+def padded(clips: Sequence[Array], backend: Backend) -> tuple[Array, ...]:
+    """The inputs for a batch of [time, channels] arrays: their padded stack, then their lengths if masks are needed."""
     counts = [len(clip) for clip in clips]
-    batch = np.zeros((len(clips), max(counts), *clips[0].shape[1:]), np.float32)
+    frames = max(counts)
+    if backend.buckets:  # a batch's plans come in many heights, so it gets fewer lengths
+        frames = backend.bucket(max(frames, LEAST_BUCKET), steps=4 if len(clips) == 1 else 2)
+    batch = np.zeros((len(clips), frames, *clips[0].shape[1:]), np.float32)
     for row, clip in zip(batch, clips, strict=True):
         row[: len(clip)] = clip
-    return (batch,) if min(counts) == max(counts) else (batch, np.array(counts))
+    return (batch, np.array(counts)) if backend.buckets or min(counts) < frames else (batch,)

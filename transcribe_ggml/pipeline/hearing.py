@@ -17,11 +17,10 @@ from ..ggml import Array
 from ..nn.silero import WINDOW, SpeechDetector
 from ..text.spelling import has_letters, spell
 from ..transcript import Word
+from .batching import TOO_SHORT, batches
 from .chunks import Chunk, halves
 from .words import timed
 
-TOO_SHORT = SAMPLE_RATE // 10  # for a word, and for an encoder's first frame
-BATCH_SAMPLES, MOST_PADDING = 30 * SAMPLE_RATE, 0.1
 MOST_ZEROS = 0.12  # a larger share of them at its ends upsets a model's normalisation, and is trimmed
 # dBFS. Parakeet can give nothing at all for clear speech that has very quiet moments. At the second level those sink
 # under its features' floor, and it hears again.
@@ -43,20 +42,6 @@ SYLLABLE_WINDOWS = 3  # of the detector's
 class Heard:
     words: list[Word] = field(default_factory=list)
     recognition: Recognition | None = None
-
-
-def batches(sizes: Sequence[int]) -> Iterator[list[int]]:
-    """Indices of clips that are alike in length, and together no longer than one chunk."""
-    batch: list[int] = []
-    for index in sorted(range(len(sizes)), key=lambda i: -sizes[i]):
-        longest = sizes[batch[0]] if batch else 0
-        if longest * (len(batch) + 1) > BATCH_SAMPLES or sizes[index] < longest * (1 - MOST_PADDING):
-            yield batch
-            batch = []
-        if sizes[index] >= TOO_SHORT:
-            batch.append(index)
-    if batch:
-        yield batch
 
 
 def prepared(chunk: Chunk, target: float | None) -> tuple[Chunk, Array]:
@@ -102,7 +87,7 @@ class Ear:
         yield from ((i, Heard()) for i, size in enumerate(sizes) if size < TOO_SHORT)
         if self.family.pads_clips:
             sizes = [round(self.family.longest_seconds * SAMPLE_RATE) * (size >= TOO_SHORT) for size in sizes]
-        for batch in batches(sizes):
+        for batch in batches(sizes, self.family.backend.device):
             options = replace(self.options, expected=tuple(expected[index] for index in batch) if expected else ())
             results = self.family.recognize([ready[index][0].samples for index in batch], options)
             for index in batch:

@@ -7,12 +7,12 @@ from ..audio import SAMPLE_RATE
 from ..audio.recording import Recording
 from ..errors import AudioError
 from ..transcript import Interrupted, Progress, Segment, Transcript, Word, joined
+from .batching import groups, overlapped
 from .chunks import Chunk, Cutter
-from .hearing import BATCH_SAMPLES, Ear, Heard
+from .hearing import Ear, Heard
 from .seams import splice
 from .words import Segmenter
 
-MOST_CHUNKS_TOGETHER = 32
 TELLING_WORDS = 8
 
 
@@ -66,16 +66,27 @@ class Draft:
         )
 
 
-def groups(chunks: Iterable[tuple[int, Chunk]]) -> Iterator[list[tuple[int, Chunk]]]:
-    """Enough short chunks to find some of a length; a long one goes at once."""
-    group: list[tuple[int, Chunk]] = []
-    for item in chunks:
-        group.append(item)
-        sizes = [chunk.samples.size for _, chunk in group]
-        if sum(sizes) > 2 * BATCH_SAMPLES or sizes[-1] > BATCH_SAMPLES / 3 or len(group) == MOST_CHUNKS_TOGETHER:
-            yield group
-            group = []
-    yield group
+def heard_in_order(
+    ear: Ear, chunks: Iterable[tuple[int, Chunk]], expected: Callable[[int], str | None]
+) -> Iterator[tuple[int, Chunk, Heard]]:
+    """Each chunk, after its recording's index and before its words. `expected` gives a recording's language so far."""
+
+    def hear(job: tuple[list[tuple[int, Chunk]], list[str | None]]) -> Iterator[tuple[int, Chunk, Heard, str | None]]:
+        (group, languages), heard, done = job, {}, 0
+        for place, result in ear.hear([chunk for _, chunk in group], languages):
+            heard[place] = result
+            while done in heard:
+                yield *group[done], heard[done], languages[done]
+                done += 1
+
+    jobs = ((group, [expected(index) for index, _ in group]) for group in groups(chunks, ear.family))
+    is_ahead = ear.family.backend.device.is_gpu
+    for results in overlapped(lambda job: list(hear(job)), jobs) if is_ahead else map(hear, jobs):
+        for index, chunk, heard, assumed in results:
+            known = expected(index)
+            if is_ahead and known and heard.recognition and known not in (assumed, heard.recognition.language):
+                ((_, heard),) = ear.hear([chunk], [known])  # it was heard before its recording's language was known
+            yield index, chunk, heard
 
 
 def transcribe(
@@ -96,17 +107,11 @@ def transcribe(
             recording.source = b""  # a batch keeps its results, not its audio
 
     try:
-        for group in groups(chunks()):
-            heard: dict[int, Heard] = {}
-            done = 0
-            for place, result in ear.hear([chunk for _, chunk in group], [begun[i][1].expected for i, _ in group]):
-                heard[place] = result
-                while done in heard:
-                    index, chunk = group[done]
-                    recording, draft = begun[index]
-                    segments, done = draft.add(chunk, heard[done]), done + 1
-                    if progress:
-                        progress(Progress(index, draft.done, recording.expected, tuple(segments)))
+        for index, chunk, heard in heard_in_order(ear, chunks(), lambda index: begun[index][1].expected):
+            recording, draft = begun[index]
+            segments = draft.add(chunk, heard)
+            if progress:
+                progress(Progress(index, draft.done, recording.expected, tuple(segments)))
     except KeyboardInterrupt:
         raise Interrupted([draft.finish(recording.damage) for recording, draft in begun]) from None
     return [failures.get(i) or draft.finish(recording.damage) for i, (recording, draft) in enumerate(begun)]

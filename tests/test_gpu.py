@@ -1,0 +1,159 @@
+"""Each GPU against the CPU. Lavapipe will do; docs/gpu.md has its settings."""
+
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+from conftest import OTHER_FORMS, relative_error, run
+from rapidfuzz.distance import Levenshtein
+from references import FAMILIES, Nemotron, ParakeetTdt, Whisper
+from speech import RATE, SENTENCES, babble, silence, speak, words
+
+import transcribe_ggml as tg
+from transcribe_ggml import ggml
+from transcribe_ggml.families.base import Options
+from transcribe_ggml.ggml import selfcheck, stock
+from transcribe_ggml.pipeline import batching
+
+# Naming them makes their absence a failure, and not a reason to skip.
+GPUS = os.environ.get("TEST_GPUS", "").split() or [device.name for device in tg.devices() if device.is_gpu]
+FLOAT_ERROR, QUANT_ERROR = 0.01, 0.08  # GPUs multiply in 16 bits or little more
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    return request.param
+
+
+def both(model, gpu, **options):
+    return tg.load(model, device=gpu, **options), tg.load(model, device="cpu", quant=options.get("quant"))
+
+
+def likeness(first, second):
+    return Levenshtein.normalized_similarity(first, second)
+
+
+@pytest.mark.parametrize(
+    ("quant", "forms"),
+    [("f32", None), ("q8_0", None), ("f16", OTHER_FORMS), ("q4_k_m", tg.Forms(attention="plain", products="bf16"))],
+    ids=["f32", "q8_0", "f16-im2col", "q4-plain-bf16"],
+)
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_every_family_runs_whole_and_agrees_with_the_cpu(gpu, built, family, quant, forms):
+    clips = [babble(2.7), babble(1.9, 1)]
+    ours, cpu = both(built(family).path, gpu, quant=quant, forms=forms)
+    (taps, _), (expected, tokens) = run(ours, *clips), run(cpu, *clips)
+    for name in expected.keys() - {"logits"}:
+        if name.startswith("enc."):
+            assert relative_error(taps[name][0], expected[name][0]) < (QUANT_ERROR if "q" in quant else FLOAT_ERROR), (
+                name
+            )
+    if quant == "f32":  # without taps, lengths are rounded up. Random weights leave near ties.
+        found = [[token.id for token in result.tokens] for result in ours._family.recognize(clips, Options())]
+        assert min(map(likeness, found, tokens)) > 0.8
+    assert ours._family.backend.fallbacks == set()
+
+
+@pytest.mark.parametrize("name", ["granite-5", "parakeet-v3", "whisper-tiny"])
+def test_real_weights_give_the_cpus_words(gpu, name):
+    clip = speak(SENTENCES[0])[: 4 * RATE]
+    ours, cpu = (words(model.transcribe(clip).text) for model in both(name, gpu))
+    assert len(cpu) >= 8
+    assert Levenshtein.distance(ours, cpu) <= 1
+
+
+def test_like_lengths_share_a_plan(gpu, tiny_gguf):
+    family = tg.load(tiny_gguf, device=gpu)._family
+    for seconds in (2.6, 2.77, 3.1):
+        family.recognize([babble(seconds)], Options())
+    assert len(family.backend._plans) == 1
+
+
+def test_a_plan_outlives_the_growth_of_the_working_memory(gpu):
+    backend, small = ggml.Backend(ggml.choose_device(gpu)), np.linspace(-1, 1, 64)
+    for values in (small, small, small, np.ones(1 << 22), small, small, small):
+        np.testing.assert_array_equal(backend.run(ggml.relu, values), np.maximum(values, 0).astype(np.float32))
+    assert len(backend._plans) == 2
+
+
+@pytest.mark.parametrize("family", [ParakeetTdt, Whisper], ids=lambda family: family.name)
+def test_a_long_recording_is_batched_and_keeps_its_order(gpu, built, family):
+    samples = np.concatenate([part for seed in range(14) for part in (babble(4 + seed % 3, seed), silence(1.2))])
+    texts, reports = [], []
+    for model in both(built(family).path, gpu, quant="f32"):
+        model._parts = model._family, lambda samples: np.array([0.5])  # neither speech nor none: one attempt
+        model._family.chunk_seconds = 8
+        with (
+            mock.patch.dict(batching.MOST_SECONDS, dict.fromkeys(batching.MOST_SECONDS, 32)),
+            mock.patch.object(model._family, "recognize", wraps=model._family.recognize) as recognize,
+        ):
+            texts.append(model.transcribe(samples, language="en", progress=reports.append).text.split())
+        if model.device.is_gpu:
+            assert [report.done for report in reports] == sorted(report.done for report in reports)
+            assert len(recognize.call_args_list[0].args[0]) == 4
+    assert len(texts[1]) > 20
+    assert likeness(*texts) > 0.8
+
+
+def test_a_stream_keeps_its_caches_on_the_device(gpu, built):
+    samples, found = babble(4), []
+    for model in both(built(Nemotron).path, gpu, quant="f32"):
+        listener = model._family.listen(Options(), None)
+        found.append([token.id for token in listener.feed(samples[:RATE], False) + listener.feed(samples[RATE:], True)])
+        assert model._family.backend.fallbacks == set()
+    assert len(found[1]) > 3
+    assert likeness(*found) > 0.8
+
+
+def test_what_a_device_lacks_runs_on_the_cpu_and_is_reported(gpu, rng, monkeypatch):
+    monkeypatch.setattr(stock, "FLASH_WIDTHS", (4,))  # which no GPU has kernels for
+    x, weight = rng.standard_normal((2, 9, 32)), ggml.constant(rng.standard_normal((32, 32)) / 8)
+
+    def network(x):
+        return ggml.linear(ggml.attention(ggml.linear(x, weight), x, x, heads=8), weight)
+
+    backend = ggml.Backend(ggml.choose_device(gpu))
+    for _ in range(3):
+        assert relative_error(backend.run(network, x), ggml.Backend(kernels="stock").run(network, x)) < FLOAT_ERROR
+    assert backend.fallbacks == {"FLASH_ATTN_EXT"}
+
+
+def test_a_type_without_gpu_kernels_is_widened(gpu, rng):
+    stored = ggml.quants.quantize(rng.standard_normal((64, 256)), "q3_k")
+    x, weight = rng.standard_normal((40, 256)), ggml.Constant(stored, (64, 256), "q3_k")
+    actual = ggml.Backend(ggml.choose_device(gpu)).run(lambda x: ggml.linear(x, weight), x)
+    assert relative_error(actual, x @ weight.numpy().T) < FLOAT_ERROR
+
+
+def test_the_self_check_notices_a_planted_fault(gpu, monkeypatch):
+    device, product = ggml.choose_device(gpu), stock.StockLowering.product
+
+    def faulty(self, weight, x):
+        node = product(self, weight, x)
+        return self.call(stock.lib.ggml_relu, node) if self.device.is_gpu else node
+
+    monkeypatch.setattr(stock.StockLowering, "product", faulty)
+    assert "matrix product" in selfcheck.fault(device)
+
+
+def test_a_driver_is_refused_if_its_cooperative_matrices_are_wrong(gpu, tiny_gguf):
+    if not gpu.startswith("vulkan"):
+        pytest.skip("only Vulkan has the setting")
+    script = (
+        "import sys, numpy as np, transcribe_ggml as tg\n"
+        "from transcribe_ggml import ggml\n"
+        "x = np.random.default_rng(1).standard_normal((100, 512))\n"
+        "weight = ggml.constant(x[:96], 'q8_0')\n"
+        "got = ggml.Backend(next(ggml.device.gpus(sys.argv[2]))).run(lambda x: ggml.linear(x, weight), x)\n"
+        "print(np.allclose(got, x @ weight.numpy().T, atol=2))\n"
+        "try:\n"
+        "    print(tg.load(sys.argv[1], device=sys.argv[2]).device.is_gpu)\n"
+        "except tg.DeviceError as error:\n"
+        "    print('GGML_VK_DISABLE_COOPMAT' not in str(error))\n"
+    )
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GGML_VK_DISABLE")}
+    is_right, is_used = subprocess.check_output([sys.executable, "-c", script, tiny_gguf, gpu], env=variables).split()
+    assert is_right == is_used

@@ -1,0 +1,86 @@
+"""Tries a GPU against the CPU, because a driver can be silently wrong, or slow."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from . import ops
+from .attention import Span, attention
+from .backend import Backend
+from .convolution import depthwise_conv
+from .device import Device, gpus
+from .tensor import Tensor, constant
+
+TOLERANCE = 0.03  # relative; rounding to int8 or bf16 costs under a third of it
+FRAMES, WIDTH, HEADS = 72, 256, 4
+TIMED_SECONDS = 0.3  # a card takes a moment to raise its clock
+
+
+def sample(*shape: int, dtype: str = "f32") -> Tensor:
+    return constant(np.random.default_rng(shape).standard_normal(shape) / shape[-1] ** 0.5, dtype)
+
+
+def trials(x: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+    """Each kind of kernel that the models lean on."""
+    weights = {dtype: sample(WIDTH, WIDTH, dtype=dtype) for dtype in ("q8_0", "f16", "f32")}
+    positions = sample(2 * FRAMES - 1, WIDTH)
+    return {
+        **{f"{dtype} matrix product": ops.linear(x, weight) for dtype, weight in weights.items()},
+        **{f"{dtype} vector product": ops.linear(x[0, :1], weight) for dtype, weight in weights.items()},
+        "attention": attention(x * 0.3, x, x, HEADS, span=Span(FRAMES), positions=positions, lengths=lengths),
+        "convolution": depthwise_conv(x, sample(9, WIDTH), padding=(4, 4)),
+        "normalisation": ops.softmax(ops.silu(ops.layer_norm(x, sample(WIDTH) * 16, sample(WIDTH)))),
+        "argmax": ops.likeliest(x),
+    }
+
+
+def fault(device: Device) -> str:
+    """What the device gets wrong, if anything."""
+    inputs = np.random.default_rng(0).standard_normal((2, FRAMES, WIDTH)), np.array([FRAMES, FRAMES // 2])
+    names = trials(*(Tensor("input", array.shape) for array in inputs))
+    actual, expected = (
+        backend.run(lambda x, lengths: tuple(trials(x, lengths).values()), *inputs)
+        for backend in (Backend(device), Backend(threads=1, kernels="stock"))
+    )
+    for name, ours, right in zip(names, actual, expected, strict=True):
+        if not (error := np.sqrt(np.square(ours - right).sum() / np.square(right).sum())) < TOLERANCE:
+            advice = ", or set GGML_VK_DISABLE_COOPMAT=1" if device.kind == "vulkan" else ""
+            return f"its {name} is {error:.0%} off the CPU's; update its driver{advice}"
+    return ""
+
+
+def slowness(device: Device) -> str:
+    """Says so if the CPU runs a few of an encoder's products sooner."""
+    weight, x = sample(1024, 1024, dtype="q8_0"), np.random.default_rng(0).standard_normal((512, 1024), np.float32)
+
+    def layers(x: Tensor) -> Tensor:
+        for _ in range(12):
+            x = x + ops.silu(ops.linear(x, weight))
+        return x[0]
+
+    def seconds(backend: Backend) -> float:
+        return best_time(lambda: backend.run(layers, x))
+
+    ratio = seconds(Backend(device)) / seconds(Backend())
+    return f"it is {ratio:.1f} times as slow as the CPU" if ratio > 1 else ""
+
+
+def best_time(run: Callable[[], object]) -> float:
+    run()
+    times: list[float] = []
+    while sum(times) < TIMED_SECONDS:
+        began = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+CHECKS = {"fault": fault, "slowness": slowness}
+
+
+def main() -> None:
+    """What a process of its own does: `CHECK DEVICE` in, the verdict out."""
+    print(json.dumps({"verdict": CHECKS[sys.argv[1]](next(gpus(sys.argv[2])))}))
