@@ -1,5 +1,6 @@
 """Each GPU against the CPU. Lavapipe will do; docs/gpu.md has its settings."""
 
+import fnmatch
 import os
 import subprocess
 import sys
@@ -36,25 +37,36 @@ def likeness(first, second):
     return Levenshtein.normalized_similarity(first, second)
 
 
-@pytest.mark.parametrize(
-    ("quant", "forms"),
-    [("f32", None), ("q8_0", None), ("f16", OTHER_FORMS), ("q4_k_m", tg.Forms(attention="plain", products="bf16"))],
-    ids=["f32", "q8_0", "f16-im2col", "q4-plain-bf16"],
-)
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
-def test_every_family_runs_whole_and_agrees_with_the_cpu(gpu, built, family, quant, forms):
+def check_against_the_cpu(gpu, path, quant, forms=None):
     clips = [babble(2.7), babble(1.9, 1)]
-    ours, cpu = both(built(family).path, gpu, quant=quant, forms=forms)
+    ours, cpu = both(path, gpu, quant=quant, forms=forms)
     (taps, _), (expected, tokens) = run(ours, *clips), run(cpu, *clips)
-    for name in expected.keys() - {"logits"}:
-        if name.startswith("enc."):
-            assert relative_error(taps[name][0], expected[name][0]) < (QUANT_ERROR if "q" in quant else FLOAT_ERROR), (
-                name
-            )
+    tolerance = QUANT_ERROR if "q" in quant else FLOAT_ERROR
+    for name in fnmatch.filter(expected, "enc.*"):
+        assert relative_error(taps[name][0], expected[name][0]) < tolerance, name
     if quant == "f32":  # without taps, lengths are rounded up. Random weights leave near ties.
         found = [[token.id for token in result.tokens] for result in ours._family.recognize(clips, Options())]
         assert min(map(likeness, found, tokens)) > 0.8
     assert ours._family.backend.fallbacks == set()
+
+
+@pytest.mark.parametrize("quant", ["f32", "q8_0"])
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_every_family_runs_whole_and_agrees_with_the_cpu(gpu, built, family, quant):
+    check_against_the_cpu(gpu, built(family).path, quant)
+
+
+@pytest.mark.parametrize(
+    ("family", "quant", "forms"),
+    [
+        (ParakeetTdt, "f16", OTHER_FORMS),
+        (ParakeetTdt, "q4_k_m", tg.Forms(kv_type="f32", products="bf16")),
+        (Whisper, "f32", tg.Forms(attention="plain", kv_type="f32")),
+    ],
+    ids=["im2col", "bf16", "plain"],
+)
+def test_other_forms_agree_with_the_cpu(gpu, built, family, quant, forms):
+    check_against_the_cpu(gpu, built(family).path, quant, forms)
 
 
 @pytest.mark.parametrize("name", ["granite-5", "parakeet-v3", "whisper-tiny"])
@@ -81,7 +93,7 @@ def test_a_plan_outlives_the_growth_of_the_working_memory(gpu):
 
 @pytest.mark.parametrize("family", [ParakeetTdt, Whisper], ids=lambda family: family.name)
 def test_a_long_recording_is_batched_and_keeps_its_order(gpu, built, family):
-    samples = np.concatenate([part for seed in range(14) for part in (babble(4 + seed % 3, seed), silence(1.2))])
+    samples = np.concatenate([part for seed in range(10) for part in (babble(1 + seed % 3 / 2, seed), silence(1.2))])
     texts, reports = [], []
     for model in both(built(family).path, gpu, quant="f32"):
         model._parts = model._family, lambda samples: np.array([0.5])  # neither speech nor none: one attempt

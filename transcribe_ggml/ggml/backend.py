@@ -25,7 +25,8 @@ from .tensor import Constant, Precomputed, Resident, Shape, Tensor
 from .tuned import TunedLowering
 
 KERNELS = ("tuned", "stock")
-PLAN_CACHE_BYTES = {False: 32 << 20, True: 256 << 20}  # on a GPU, tracing costs as much as dozens of runs
+PLAN_CACHE_BYTES = 32 << 20
+GPU_PLAN_CACHE_BYTES = 256 << 20  # there, tracing costs as much as dozens of runs
 
 
 interruptions: list[BaseException] = []
@@ -156,7 +157,7 @@ class Backend:
             for old in [k for k in self._plans if isinstance(k[0], weakref.WeakMethod) and k[0]() is None]:
                 del self._plans[old]
             plan = self._trace(function, shapes, recording)
-            room = PLAN_CACHE_BYTES[self.device.is_gpu] - plan.size
+            room = (GPU_PLAN_CACHE_BYTES if self.device.is_gpu else PLAN_CACHE_BYTES) - plan.size
             while self._plans and sum(p.size for p in self._plans.values()) > room:
                 self._plans.popitem(last=False)
             self._plans[key] = plan

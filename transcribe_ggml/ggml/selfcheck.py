@@ -23,30 +23,30 @@ def sample(*shape: int, dtype: str = "f32") -> Tensor:
     return constant(np.random.default_rng(shape).standard_normal(shape) / shape[-1] ** 0.5, dtype)
 
 
-def trials(x: Tensor, lengths: Tensor) -> dict[str, Tensor]:
-    """Each kind of kernel that the models lean on."""
-    weights = {dtype: sample(WIDTH, WIDTH, dtype=dtype) for dtype in ("q8_0", "f16", "f32")}
-    positions = sample(2 * FRAMES - 1, WIDTH)
-    return {
-        **{f"{dtype} matrix product": ops.linear(x, weight) for dtype, weight in weights.items()},
-        **{f"{dtype} vector product": ops.linear(x[0, :1], weight) for dtype, weight in weights.items()},
-        "attention": attention(x * 0.3, x, x, HEADS, span=Span(FRAMES), positions=positions, lengths=lengths),
-        "convolution": depthwise_conv(x, sample(9, WIDTH), padding=(4, 4)),
-        "normalisation": ops.softmax(ops.silu(ops.layer_norm(x, sample(WIDTH) * 16, sample(WIDTH)))),
-        "argmax": ops.likeliest(x),
-    }
+def product(dtype: str, rows: int) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda x, _: ops.linear(x[0, :rows], sample(WIDTH, WIDTH, dtype=dtype))
+
+
+# Each kind of kernel that the models lean on, as a function of a batch and its lengths.
+TRIALS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    **{f"{dtype} matrix product": product(dtype, FRAMES) for dtype in ("q8_0", "f16", "f32")},
+    **{f"{dtype} vector product": product(dtype, 1) for dtype in ("q8_0", "f16", "f32")},
+    "attention": lambda x, lengths: attention(
+        x * 0.3, x, x, HEADS, span=Span(FRAMES), positions=sample(2 * FRAMES - 1, WIDTH), lengths=lengths
+    ),
+    "convolution": lambda x, _: depthwise_conv(x, sample(9, WIDTH), padding=(4, 4)),
+    "normalisation": lambda x, _: ops.softmax(ops.silu(ops.layer_norm(x, sample(WIDTH) * 16, sample(WIDTH)))),
+    "argmax": lambda x, _: ops.likeliest(x),
+}
 
 
 def fault(device: Device) -> str:
     """What the device gets wrong, if anything."""
     inputs = np.random.default_rng(0).standard_normal((2, FRAMES, WIDTH)), np.array([FRAMES, FRAMES // 2])
-    names = trials(*(Tensor("input", array.shape) for array in inputs))
-    actual, expected = (
-        backend.run(lambda x, lengths: tuple(trials(x, lengths).values()), *inputs)
-        for backend in (Backend(device), Backend(threads=1, kernels="stock"))
-    )
-    for name, ours, right in zip(names, actual, expected, strict=True):
-        if not (error := np.sqrt(np.square(ours - right).sum() / np.square(right).sum())) < TOLERANCE:
+    backends = Backend(device), Backend(threads=1, kernels="stock")
+    for name, trial in TRIALS.items():
+        actual, right = (backend.run(trial, *inputs) for backend in backends)
+        if not (error := np.sqrt(np.square(actual - right).sum() / np.square(right).sum())) < TOLERANCE:
             advice = ", or set GGML_VK_DISABLE_COOPMAT=1" if device.kind == "vulkan" else ""
             return f"its {name} is {error:.0%} off the CPU's; update its driver{advice}"
     return ""

@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-import numpy as np
-
 from ..audio import SAMPLE_RATE
-from ..audio.levels import STEP, windows
+from ..audio.levels import STEP
 from ..ggml import Array
 from ..text.spelling import Spelled
 from ..transcript import Segment, Token, Word, joined
@@ -21,19 +19,19 @@ TAIL_DEPTH = 25  # dB below its peak at which it is over
 FADED_STEPS = 8  # for which it must stay there, since a consonant's closure is as quiet
 
 
-def extent(level: Array, start: float, last: float, following: float) -> tuple[float, float]:
+def extent(level: Sequence[float], start: float, last: float, following: float) -> tuple[float, float]:
     """Where a word sounds, given the times of its first and last tokens and of the next word.
 
     Models mark a token at one frame, perhaps in the silence before it, and say nothing of where its sound ends.
     """
     first, middle, limit = (round(time / STEP_SECONDS) for time in (start, last, min(following, last + LONGEST_TAIL)))
-    if not (own := level[first:limit]).size:
+    if not (own := level[first:limit]):
         return start, min(following, last + LONGEST_TAIL)
-    quiet = level[first : limit + FADED_STEPS] < own.max() - TAIL_DEPTH
-    onset = int(quiet.argmin())
-    faded = windows(np.append(quiet, [True] * FADED_STEPS), FADED_STEPS).min(1)[: own.size]
-    faded[: max(onset, middle - first) + 1] = False
-    end = start + STEP_SECONDS * int(faded.argmax()) if faded.any() else min(following, last + LONGEST_TAIL)
+    floor, fade = max(own) - TAIL_DEPTH, b"\1" * FADED_STEPS
+    quiet = bytes([step < floor for step in level[first : limit + FADED_STEPS]]) + fade
+    onset = quiet.index(0)
+    faded = quiet.find(fade, max(onset, middle - first) + 1)
+    end = start + STEP_SECONDS * faded if 0 < faded < len(own) else min(following, last + LONGEST_TAIL)
     return start + STEP_SECONDS * onset, end
 
 
@@ -50,10 +48,10 @@ def parts(word: Spelled, start: float, end: float, offset: float, frame_seconds:
 
 
 def timed(spelled: Sequence[Spelled], offset: float, frame_seconds: float, level: Array, duration: float) -> list[Word]:
-    words = []
+    words, steps = [], level.tolist()  # a word's few steps take numpy several times as long
     starts = [min(word.sounding[0].start * frame_seconds, duration - STEP_SECONDS) for word in spelled]
     for word, first, following in zip(spelled, starts, [*starts[1:], duration], strict=False):
-        times = extent(level, first, word.sounding[-1].start * frame_seconds, following)
+        times = extent(steps, first, word.sounding[-1].start * frame_seconds, following)
         start, end = (round(offset + time, 3) for time in times)
         confidence = round(min(token.probability for token in word.sounding), 4)
         tokens = parts(word, start, end, offset, frame_seconds)
