@@ -21,7 +21,7 @@ from ..ggml.attention import MASK_FLOOR
 from ..nn.transformer import Step
 
 CANDIDATES = 9  # tokens for each row that leave the device
-IDLE_MEMORIES = 2
+IDLE_MEMORIES, IDLE_GPU_MEMORIES = 2, 7  # a GPU has several batches under way
 ROUND_ROWS = 16  # longer passes take a multiple of this, so that their plans recur
 
 
@@ -52,12 +52,13 @@ class Decoder:
         if not all(0 <= layer < network.layers and 0 <= head < network.heads for layer, head in aligning):
             raise ValueError("its alignment heads are not among its heads")
         self.network, self.frames, self.aligning = network, frames, aligning
-        self.idle: deque[Memory] = deque(maxlen=IDLE_MEMORIES)
+        self.idle: deque[Memory] = deque()
 
     def open(self, backend: Backend, batch: int, slots: int) -> Session:
         """Each session has a memory to itself while it lives, so threads need no lock."""
         session = Session(backend, self._memory(batch, slots))
-        weakref.finalize(session, self.idle.append, session.memory)
+        most = IDLE_GPU_MEMORIES if backend.device.is_gpu else IDLE_MEMORIES
+        weakref.finalize(session, keep, self.idle, session.memory, most)
         return session
 
     def _memory(self, batch: int, slots: int) -> Memory:
@@ -68,6 +69,13 @@ class Decoder:
                     if memory.slots >= slots:
                         return memory
         return Memory(self.network, batch, 1 << (ggml.round_slots(slots) - 1).bit_length(), self.frames, self.aligning)
+
+
+def keep(idle: deque[Memory], memory: Memory, most: int) -> None:
+    idle.append(memory)
+    with suppress(IndexError):  # other threads took them
+        while len(idle) > most:
+            idle.popleft()
 
 
 class Memory:

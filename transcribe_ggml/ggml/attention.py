@@ -89,7 +89,8 @@ def key_mask(
     shape: tuple[int, int], frames: int, span: Span, lengths: Tensor | None, starts: Tensor | None
 ) -> Tensor | None:
     """What joins the scores of queries of [batch, time] with so many frames of keys, to hide some."""
-    (batch, time), terms = shape, []
+    batch, time = shape
+    terms: list[Tensor] = []
     queries, keys, filler = blocks(time, frames, span)
     first_keys = keys - queries + np.arange(queries)[:, None] // span.chunk * span.chunk - span.left
     last_keys = first_keys + span.left + span.chunk + span.right - 1
