@@ -47,7 +47,8 @@ add_custom_command(
   COMMAND Python::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/csrc/generate.py" native.c ${declarations}
   DEPENDS csrc/generate.py ${declarations})
 
-python_add_library(native MODULE USE_SABI 3.10 WITH_SOABI native.c csrc/shim.c csrc/mel.c csrc/kernels/dispatch.c)
+python_add_library(native MODULE USE_SABI 3.10 WITH_SOABI
+  native.c csrc/shim.c csrc/mel.c csrc/profile.c csrc/kernels/dispatch.c)
 # Only these files may use instructions that a CPU can lack; dispatch.c hands them out at run time.
 if(X86)
   target_sources(native PRIVATE csrc/kernels/avx2.c csrc/kernels/avx512.c)

@@ -23,6 +23,7 @@ struct ggml_tensor *ggml_new_tensor_4d(struct ggml_context *, enum ggml_type, in
 struct ggml_tensor *ggml_get_first_tensor(const struct ggml_context *);
 struct ggml_tensor *ggml_get_next_tensor(const struct ggml_context *, struct ggml_tensor *);
 const char *ggml_get_name(const struct ggml_tensor *);
+struct ggml_tensor *ggml_set_name(struct ggml_tensor *, const char *);
 int ggml_n_dims(const struct ggml_tensor *);
 size_t ggml_nbytes(const struct ggml_tensor *);
 bool ggml_is_contiguous(const struct ggml_tensor *);

@@ -78,13 +78,15 @@ static bool poll_when_due(void *data) {
 }
 
 enum ggml_status tg_run(ggml_backend_t backend, ggml_backend_sched_t scheduler, struct ggml_cgraph *graph,
-                        struct ggml_tensor **tensors, void **arrays, int inputs, int total, bool (*should_stop)(void)) {
+                        struct ggml_tensor **tensors, void **arrays, int inputs, int total, bool (*should_stop)(void),
+                        int64_t *microseconds) {
     Poll poll = {should_stop, ggml_time_ms() + POLL_MILLISECONDS};
     ggml_backend_set_abort_callback_t set_callback = procedure(backend, "ggml_backend_set_abort_callback");
     if (set_callback) set_callback(backend, should_stop ? poll_when_due : NULL, &poll);
     for (int i = 0; i < inputs; i++) ggml_backend_tensor_set(tensors[i], arrays[i], 0, ggml_nbytes(tensors[i]));
-    const enum ggml_status status =
-        scheduler ? ggml_backend_sched_graph_compute(scheduler, graph) : ggml_backend_graph_compute(backend, graph);
+    const enum ggml_status status = microseconds ? tg_compute_by_node(backend, scheduler, graph, microseconds)
+                                    : scheduler  ? ggml_backend_sched_graph_compute(scheduler, graph)
+                                                 : ggml_backend_graph_compute(backend, graph);
     if (set_callback) set_callback(backend, NULL, NULL);  // a scheduler may use this backend next
     if (status != GGML_STATUS_SUCCESS) return status;
     for (int i = inputs; i < total; i++) ggml_backend_tensor_get(tensors[i], arrays[i], 0, ggml_nbytes(tensors[i]));

@@ -25,7 +25,12 @@ bool tg_place(struct ggml_gallocr *allocator, struct ggml_cgraph *graph, struct 
 // It is one call because every call gives up the GIL, which is slow to win back beside a busy thread.
 // Ten times a second the CPU calls `should_stop`, unless that is null. `scheduler` is null unless devices share a graph.
 enum ggml_status tg_run(struct ggml_backend *backend, struct ggml_backend_sched *scheduler, struct ggml_cgraph *graph,
-                        struct ggml_tensor **tensors, void **arrays, int inputs, int total, bool (*should_stop)(void));
+                        struct ggml_tensor **tensors, void **arrays, int inputs, int total, bool (*should_stop)(void),
+                        int64_t *microseconds);
+
+// What tg_run does given `microseconds`: computes one node at a time, and writes each one's time there.
+enum ggml_status tg_compute_by_node(struct ggml_backend *backend, struct ggml_backend_sched *scheduler,
+                                    struct ggml_cgraph *graph, int64_t *microseconds);
 
 // Writes [frames, mels]: the power spectrum of each windowed frame through [mels, size / 2 + 1] filters, each of
 // which is zero outside its pair of `spans`. False if there is no memory.

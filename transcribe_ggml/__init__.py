@@ -13,13 +13,14 @@ from .errors import (
     TranscribeError,
     VocabularyError,
 )
+from .experiments.compare import Comparison, compare
 from .ggml import Device, Forms, devices
 from .model import Model, load
 from .pipeline.stream import Stream
 from .transcript import Interrupted, Progress, Segment, Token, Transcript, Update, Word
 
 __all__ = [
-    "AudioError", "BatchError", "Decoding", "Device", "DeviceError", "FormatError", "Forms", "GraphError",
+    "AudioError", "BatchError", "Comparison", "Decoding", "Device", "DeviceError", "FormatError", "Forms", "GraphError",
     "Interrupted", "Model", "ModelError", "Progress", "Segment", "Stream", "Token", "TranscribeError", "Transcript",
-    "Update", "VocabularyError", "Word", "convert", "devices", "formats", "load",
+    "Update", "VocabularyError", "Word", "compare", "convert", "devices", "formats", "load",
 ]  # fmt: skip

@@ -13,6 +13,7 @@ from ..errors import TranscribeError
 from ..ggml import devices
 from ..ggml.choice import fault, slowness
 from .common import QUANT
+from .experiments import bench, compare
 from .live import live
 from .serve import serve
 from .transcribe import transcribe
@@ -43,6 +44,8 @@ def main() -> None:
 
 main.add_command(transcribe)
 main.add_command(live)
+main.add_command(compare)
+main.add_command(bench)
 main.add_command(serve)
 
 

@@ -20,6 +20,7 @@ from .forms import Forms
 from .memory import DeviceMemory, HostMemory, Placed, converted
 from .native import Array, Pointer, ffi, lib, text
 from .packing import kernels_for
+from .profile import Profile
 from .stock import StockLowering
 from .tensor import Constant, Precomputed, Resident, Shape, Tensor
 from .tuned import TunedLowering
@@ -75,6 +76,7 @@ class Backend:
         self._bytes_made = 0
         self.overrides = forms or Forms()
         self.fallbacks: set[str] = set()  # the operations that the device lacked so far, and that ran on the CPU
+        self.profile: Profile | None = None  # if set, each node is timed into it
         self._host = Backend(cpu(), threads) if self.device.is_gpu else None
         self._residents: weakref.WeakKeyDictionary[Resident, dict[str, Placed]] = weakref.WeakKeyDictionary()
         self._start()
@@ -92,6 +94,12 @@ class Backend:
     def buckets(self) -> bool:
         """Whether shapes should be rounded up, so that plans recur. Taps keep the shapes that they have on the CPU."""
         return self.device.is_gpu and not taps.current.get()
+
+    @property
+    def bytes_held(self) -> int:
+        """Of weights, caches and working memory."""
+        nodes = [placed.node for by_type in self._residents.values() for placed in by_type.values()]
+        return int(sum(map(lib.ggml_nbytes, nodes)) + lib.ggml_gallocr_get_buffer_size(self._allocator, 0))
 
     def bucket(self, size: int, steps: int) -> int:
         """`size`, or where shapes are rounded, the next of `steps` values in each octave."""
@@ -139,14 +147,17 @@ class Backend:
         outputs = [np.empty(shape, np.float32) for shape in plan.shapes]
         buffers = [ffi.from_buffer(array) for array in inputs + outputs]
         poll = lib.run_signal_handlers if threading.current_thread() is threading.main_thread() else ffi.NULL
+        times = ffi.NULL if self.profile is None else ffi.new("int64_t[]", lib.ggml_graph_n_nodes(plan.graph))
         with self.host._lock if plan.scheduler else nullcontext():
             status = lib.tg_run(
-                self._native, plan.scheduler, plan.graph, plan.nodes, buffers, len(inputs), len(buffers), poll
+                self._native, plan.scheduler, plan.graph, plan.nodes, buffers, len(inputs), len(buffers), poll, times
             )
         if poll and interruptions:
             raise interruptions.pop()
         if status != lib.GGML_STATUS_SUCCESS:
             raise DeviceError(f"{self.device.name} failed to compute a graph (ggml status {status})")
+        if self.profile is not None:
+            self.profile.add(plan.graph, times)
         return outputs
 
     def _plan(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recording) -> Plan:

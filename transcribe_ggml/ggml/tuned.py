@@ -97,9 +97,10 @@ class TunedLowering(StockLowering):
         options = self.settings(kernel, shape)
         options.quantized = dtype == lib.GGML_TYPE_I8
         function, sources = getattr(self.kernels, kernel.name), kernel.sources
-        return self.call(
+        node = self.call(
             lib.ggml_custom_4d, dtype, *ggml_shape(storage), sources, len(sources), function, ALL_THREADS, options
         )
+        return lib.ggml_set_name(node, kernel.name.encode())
 
     def quantized(self, x: Tensor, unshifted: bool) -> Pointer:
         """`x` as int8, straight from its own kernel unless that would do it twice. `unshifted` drops a norm's bias."""

@@ -1,0 +1,110 @@
+"""The `compare` and `bench` commands."""
+
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..audio.recording import Source
+from ..errors import FormatError
+from ..experiments import report
+from ..experiments.bench import bench as run_bench
+from ..experiments.compare import compare as run_comparison
+from ..experiments.sides import LOADING, parse_settings
+from ..formats import from_json
+from .common import with_model
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+LARGEST_REFERENCE = 64 << 20
+
+
+def timing_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option("--json", "as_json", is_flag=True, help="Print JSON, not tables.")(command)
+    return click.option("-n", "--repeats", type=click.IntRange(1), default=5, help="Timed runs.")(command)
+
+
+def settings_of(side: str) -> dict[str, Any]:
+    options = click.get_current_context().params
+    return {**{name: options[name] for name in LOADING}, **parse_settings(side)}
+
+
+def source_of(file: str) -> Source:
+    return sys.stdin.buffer if file == "-" else file
+
+
+def read_reference(path: Path) -> str:
+    if path.stat().st_size > LARGEST_REFERENCE:
+        raise FormatError(f"{path} is larger than {LARGEST_REFERENCE >> 20} MB; give the text that is spoken")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text or text.startswith("{\\rtf"):
+        raise FormatError(f"{path} is not UTF-8 text; save it as plain text with the UTF-8 encoding")
+    if " --> " in text or text.startswith("start\t"):  # each time would count as words that both sides missed
+        raise FormatError(f"{path} has times in it; give plain text or a JSON transcript")
+    return from_json(text).text if text.lstrip().startswith("{") and path.suffix.lower() == ".json" else text
+
+
+def checked_plot(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+    """Refuses now what would fail after the experiment."""
+    if path and path.suffix.lower() not in PLOT_SUFFIXES:
+        raise click.BadParameter(f"give a name that ends in {', '.join(PLOT_SUFFIXES)}")
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {path.parent}")
+    if path and not find_spec("matplotlib"):
+        raise click.BadParameter("it needs matplotlib; install this package with its `plot` extra")
+    return path
+
+
+@click.command()
+@click.argument("file")
+@click.argument("sides", metavar="A B", nargs=2)
+@click.option(
+    "--reference", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="What is said, as plain text."
+)
+@click.option("--tolerance", type=click.FloatRange(0), help="A layer's relative error that counts as rounding.")
+@click.option(
+    "--plot", type=click.Path(dir_okay=False, path_type=Path), callback=checked_plot, help="A .png, .svg or .pdf."
+)
+@timing_options
+@with_model
+def compare(
+    load: object,
+    listening: dict[str, Any],
+    file: str,
+    sides: tuple[str, str],
+    reference: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    **measuring: Any,
+) -> None:
+    """Transcribe FILE in two ways, and compare speed, words and layers.
+
+    A and B are lists such as cuda or parakeet-v3,quant=f16,attention=flash. The options give what both share.
+    """
+    a, b = (settings_of(side) for side in sides)
+    spoken = read_reference(reference) if reference else None
+    comparison = run_comparison(source_of(file), a, b, reference=spoken, **measuring, **listening)
+    click.echo(report.to_json(comparison) if as_json else report.comparison_text(comparison))
+    if plot:
+        from ..experiments.plot import plot as draw
+
+        try:
+            draw(comparison, plot)
+        except OSError as error:
+            raise FormatError(f"cannot write {plot}: {error.strerror}; choose another place") from error
+
+
+@click.command()
+@click.argument("file")
+@click.argument("side", metavar="[SETTINGS]", default="")
+@timing_options
+@with_model
+def bench(load: object, listening: dict[str, Any], file: str, side: str, repeats: int, as_json: bool) -> None:
+    """Time the transcription of FILE by stage and by operation. SETTINGS are as for a side of compare."""
+    result = run_bench(source_of(file), settings_of(side), repeats, **listening)
+    click.echo(report.to_json(result) if as_json else report.bench_text(result))

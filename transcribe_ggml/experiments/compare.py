@@ -1,0 +1,75 @@
+"""Two ways of transcribing one recording, side by side."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..audio import SAMPLE_RATE
+from ..audio.recording import Recording, Source
+from ..errors import FormatError
+from ..families.base import Options
+from .layers import first_to_diverge, tap_errors
+from .sides import Runner, Settings, Side, check_repeats, parse_settings, repeatable
+from .timing import Spread
+from .words import Difference, differences, units, word_error_rate
+
+# The relative error that rounding can give a single layer.
+SAME_ARITHMETIC, FLOATS, INTEGERS = 1e-6, 0.005, 0.03
+
+
+@dataclass(frozen=True)
+class Comparison:
+    duration: float  # of the recording
+    a: Side
+    b: Side
+    speedup: Spread  # A's time over B's, round by round
+    differences: list[Difference]
+    word_error_rates: tuple[float, float] | None  # given a reference
+    layers: dict[str, float]  # each tap's relative error, in the order that they run; empty for different networks
+    tolerance: float
+    diverges: str | None  # the first tap whose error rounding does not explain
+
+
+def rounding(a: Side, b: Side) -> float:
+    arithmetic = [{name: x for name, x in side.settings.items() if name not in ("model", "threads")} for side in (a, b)]
+    if arithmetic[0] == arithmetic[1]:
+        return SAME_ARITHMETIC
+    return FLOATS if all(side["quant"] in ("f32", "f16") for side in arithmetic) else INTEGERS
+
+
+def compare(
+    source: Source,
+    a: Settings,
+    b: Settings,
+    *,
+    reference: str | None = None,
+    repeats: int = 5,
+    tolerance: float | None = None,
+    **options: Any,
+) -> Comparison:
+    """Each side is a mapping or a text such as "parakeet-v3,quant=f16". `options` go to `transcribe`."""
+    check_repeats(repeats)
+    if reference is not None and not units(reference):
+        raise FormatError("the reference has no words; give the text that is spoken")
+    settings, source = (parse_settings(a), parse_settings(b)), repeatable(source)
+    first, second = runners = [Runner(side, source, options) for side in settings]
+    for turn in range(repeats):
+        for runner in runners[
+            :: -1 if turn % 2 else 1
+        ]:  # so that neither always finds the caches as the other left them
+            runner.time()
+
+    listening = Options(first.model._language(options.get("language")), options.get("itn", True))
+    recording = Recording(source, options.get("sample_rate", SAMPLE_RATE))
+    layers = tap_errors(first.model._family, second.model._family, recording, listening)
+    sides = first.side(), second.side()
+    tolerance = rounding(*sides) if tolerance is None else tolerance
+    return Comparison(
+        first.transcript.duration,
+        *sides,
+        Spread.of(x["total"] / y["total"] for x, y in zip(first.runs, second.runs, strict=True)),
+        differences(first.transcript.words, second.transcript.words),
+        (word_error_rate(reference, sides[0].text), word_error_rate(reference, sides[1].text)) if reference else None,
+        layers,
+        tolerance,
+        first_to_diverge(layers, tolerance),
+    )

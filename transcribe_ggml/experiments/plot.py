@@ -1,0 +1,79 @@
+"""A comparison as a picture: error by layer, and time by stage."""
+
+import math
+import re
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from ..files import atomic
+from .compare import Comparison
+from .report import labels, speed_verdict
+from .timing import STAGES
+
+COLOURS, ALARM = ("#0072b2", "#e69f00"), "#d0342c"
+MOST_TICKS = 22
+
+
+def note(axes: Axes, text: str) -> None:
+    axes.text(0.5, 0.5, text, ha="center", va="center", transform=axes.transAxes, color="gray")
+    axes.set(xticks=[], yticks=[])
+
+
+def draw_errors(axes: Axes, comparison: Comparison) -> None:
+    axes.set_title("Error of B against A, by layer", loc="left")
+    names, errors = list(comparison.layers), list(comparison.layers.values())
+    if not any(errors):
+        note(axes, f"All {len(names)} taps are identical" if names else "The sides have no taps in common")
+        return
+    # A logarithmic axis has no place for exact or broken taps, so they sit on its edges.
+    finite = [error for error in errors if 0 < error < math.inf] or [1.0]
+    floor, ceiling = min(finite) / 3, max(finite) * 3
+    axes.semilogy([error if 0 < error < math.inf else math.nan for error in errors], ".-", color="#333333", lw=1)
+    for value, height, marker, label in ((0, floor, "v", "identical"), (math.inf, ceiling, "^", "not finite")):
+        if places := [place for place, error in enumerate(errors) if error == value]:
+            axes.plot(places, [height] * len(places), marker, color="gray", markersize=4, label=label)
+    if comparison.diverges:
+        label = f"diverges at {comparison.diverges}"
+        axes.axvline(names.index(comparison.diverges), color=ALARM, lw=1, linestyle="--", label=label)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="best")
+
+    blocks = [re.sub(r"(\.\d+)\.\w+$", r"\1", name) for name in names]  # one tick for all of a block's taps
+    ticks = list({block: place for place, block in enumerate(blocks)}.values())
+    ticks = sorted(ticks)[:: -math.ceil(len(ticks) / MOST_TICKS)]
+    axes.set_xticks(ticks, [blocks[place] for place in ticks], rotation=45, ha="right", fontsize=8)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
+    axes.set_ylabel("relative error")
+    axes.grid(alpha=0.3)
+
+
+def draw_times(axes: Axes, comparison: Comparison) -> None:
+    axes.set_title(f"Time by stage: {speed_verdict(comparison)}", loc="left")
+    sides = zip("AB", (comparison.a, comparison.b), labels(comparison), COLOURS, (-0.2, 0.2), strict=True)
+    for letter, side, label, colour, shift in sides:
+        spreads = [side.seconds[stage] for stage in STAGES]
+        medians = [1000 * x.median for x in spreads]
+        whiskers = [[1000 * (x.median - x.least) for x in spreads], [1000 * (x.most - x.median) for x in spreads]]
+        places = [place + shift for place in range(len(STAGES))]
+        label = f"{letter}: {label}".replace("$", r"\$")  # matplotlib would set a path's $...$ as a formula
+        bars = axes.barh(places, medians, 0.38, xerr=whiskers, color=colour, label=label, error_kw={"lw": 1})
+        axes.bar_label(bars, [f"{median:,.{int(median < 100)}f}" for median in medians], padding=4, fontsize=8)
+    axes.set_yticks(range(len(STAGES)), STAGES)
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+    axes.set_xlabel(f"ms for {comparison.duration:.1f} s of audio: the median, from least to most")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.22), frameon=False)
+
+
+def plot(comparison: Comparison, path: Path) -> None:
+    figure = Figure((9, 8), layout="constrained")
+    errors, times = figure.subplots(2, height_ratios=(5, 4) if any(comparison.layers.values()) else (1, 4))
+    draw_errors(errors, comparison)
+    draw_times(times, comparison)
+    for axes in (errors, times):
+        axes.spines[["top", "right"]].set_visible(False)
+    with atomic(path) as partial:
+        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=110)

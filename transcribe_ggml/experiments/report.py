@@ -1,0 +1,111 @@
+"""Experiments' results as tables and as JSON."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import groupby
+
+from ..formats import clock
+from .bench import Bench
+from .compare import Comparison
+from .sides import Side
+from .timing import STAGES, Spread
+
+MOST_DIFFERENCES = 20
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(max(map(len, rows)))]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:,.{int(seconds < 0.1)}f}"
+
+
+def with_spread(spread: Spread) -> str:
+    return f"{milliseconds(spread.median)} ({milliseconds(spread.least)} to {milliseconds(spread.most)})"
+
+
+def percent(error: float) -> str:
+    return "not finite" if math.isinf(error) else f"{100 * error:.{2 if error < 0.1 else 3}g}%" if error else "0"
+
+
+def labels(comparison: Comparison) -> list[str]:
+    """What sets each side apart."""
+    a, b = comparison.a.settings, comparison.b.settings
+    names = [name for name in a if name in b and a[name] != b[name]] or ["model"]
+    return [", ".join(f"{name}={side[name]}" for name in names) for side in (a, b)]
+
+
+def speed_verdict(comparison: Comparison) -> str:
+    ratio = comparison.speedup
+    if ratio.least <= 1 <= ratio.most:
+        return f"neither is clearly faster (A's time is {ratio.least:.2f} to {ratio.most:.2f} times B's)"
+    least, median, most = sorted(x if ratio.median > 1 else 1 / x for x in (ratio.least, ratio.median, ratio.most))
+    return f"{'B' if ratio.median > 1 else 'A'} is {median:.2f} times as fast ({least:.2f} to {most:.2f})"
+
+
+def side_rows(sides: Sequence[Side], duration: float) -> Iterator[Sequence[str]]:
+    for name in dict.fromkeys(name for side in sides for name in side.settings):
+        yield name, *(str(side.settings.get(name, "-")) for side in sides)
+    yield "hardware", *(side.hardware for side in sides)
+    if any(side.settings["device"] != "cpu" for side in sides):
+        yield "fell back to the CPU", *(" ".join(side.fallbacks) or "nothing" for side in sides)
+    yield ()
+    yield "load, ms", *(milliseconds(side.load) for side in sides)
+    yield "first run, ms", *(milliseconds(side.first_run) for side in sides)
+    for stage in STAGES:
+        yield f"{stage}, ms", *(with_spread(side.seconds[stage]) for side in sides)
+    yield "times real time", *(f"{duration / side.seconds['total'].median:.1f}" for side in sides)
+
+
+def words_section(comparison: Comparison) -> str:
+    if not (found := comparison.differences):
+        same = comparison.a.text == comparison.b.text
+        return "Words: the same." if same else "Words: the same, but for case and punctuation."
+    rows = [(clock(x.start, ".")[:-2], x.a or "-", x.b or "-") for x in found[:MOST_DIFFERENCES]]
+    rest = f"\n--json lists the other {len(found) - len(rows)}." * (len(found) > len(rows))
+    return f"Words: different in {len(found)} place{'s' * (len(found) > 1)}.\n{table([('at', 'A', 'B'), *rows])}{rest}"
+
+
+def layers_section(comparison: Comparison) -> str:
+    layers, diverges = comparison.layers, comparison.diverges
+    if not layers:
+        return "Layers: no taps in common."
+    if not any(layers.values()):
+        return f"Layers: all {len(layers)} taps are identical."
+    rows = []
+    for block, names in groupby(layers, lambda name: re.sub(r"(\.\d+)\.\w+$", r"\1", name)):
+        rows.append([block, *(f"{name[len(block) + 1 :]} {percent(layers[name])}".strip() for name in names)])
+    verdict = f"B first diverges at {diverges}, by {percent(layers[diverges])}" if diverges else "none diverges"
+    return f"Layers: {verdict}. The error of B against A:\n{table(rows)}"
+
+
+def comparison_text(comparison: Comparison) -> str:
+    rows = [("", "A", "B"), *side_rows([comparison.a, comparison.b], comparison.duration)]
+    if comparison.word_error_rates:
+        rows.append(("word error rate", *(f"{rate:.2%}" for rate in comparison.word_error_rates)))
+    speed = f"Speed: {speed_verdict(comparison)}."
+    return "\n\n".join([table(rows), speed, words_section(comparison), layers_section(comparison)])
+
+
+def bench_text(bench: Bench) -> str:
+    rows = list(side_rows([bench.side], bench.duration))
+    memories = {"held on the device, MiB": bench.device_memory, "peak of the process, MiB": bench.peak_memory}
+    rows += [(name, f"{size / 2**20:,.0f}") for name, size in memories.items() if size is not None]
+    total = sum(cost.seconds for cost in bench.operations.values()) or 1
+    operations = [("operation", "nodes", "ms", "share")] + [
+        (name, f"{cost.nodes:,}", milliseconds(cost.seconds), f"{cost.seconds / total:.1%}")
+        for name, cost in bench.operations.items()
+    ]
+    return f"{table(rows)}\n\n{table(operations)}"
+
+
+def to_json(result: Comparison | Bench) -> str:
+    data = asdict(result)
+    if isinstance(result, Comparison):  # JSON has no infinity
+        data["layers"] = {name: None if math.isinf(error) else error for name, error in result.layers.items()}
+    return json.dumps(data, indent=2, ensure_ascii=False)

@@ -1,0 +1,110 @@
+"""One way of running a model: how it is named, and what is measured of it."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, cast
+
+from ..audio.recording import Source
+from ..checkpoints.quantize import QUANTS
+from ..checkpoints.resolve import DEFAULT_MODEL
+from ..errors import AudioError, ModelError
+from ..ggml import KERNELS, Forms
+from ..ggml.device import GPU_KINDS
+from ..model import load
+from .timing import Spread, spreads, time_stages
+
+Settings = str | os.PathLike[str] | Mapping[str, Any]
+LOADING = ("model", "device", "quant", "kernels", "threads")
+
+
+def setting_for(word: str) -> str:
+    if word.lower() in QUANTS:
+        return "quant"
+    if word.partition(":")[0] in ("auto", "cpu", *GPU_KINDS):
+        return "device"
+    return "kernels" if word in KERNELS else "model"
+
+
+def parse_settings(side: Settings) -> dict[str, Any]:
+    """Takes a mapping, a model's path, or text such as "whisper-base,f16,attention=flash"."""
+    if isinstance(side, Mapping):
+        pairs = list(side.items())
+    elif isinstance(side, os.PathLike) or (os.path.exists(side) and setting_for(side) == "model"):  # noqa: PTH110
+        pairs = [("model", side)]
+    else:
+        parts = (re.fullmatch(r"(?s)\s*(?:([\w-]+)\s*=\s*)?(.*?)\s*", part) for part in side.split(","))
+        pairs = [(part[1] or setting_for(part[2]), part[2]) for part in parts if part and any(part.groups())]
+    settings: dict[str, Any] = {}
+    for written, value in pairs:
+        name = written.lower().replace("-", "_")
+        if name not in (known := (*LOADING, *Forms.choices())):
+            raise ModelError(f"there is no setting {written!r}; choose from {', '.join(known)}")
+        if name in settings:
+            raise ModelError(f"{name} is given as both {settings[name]!r} and {value!r}; keep one")
+        if value == "" or (name == "threads" and value is not None and not str(value).isdecimal()):
+            raise ModelError(f"{name} cannot be {value!r}; give {'a number' if name == 'threads' else 'it a value'}")
+        if value is not None:
+            settings[name] = int(value) if name == "threads" else str(value)
+    return settings
+
+
+def repeatable(source: Source) -> Source:
+    """A file object or a pipe can be read only once, so its bytes are kept."""
+    if isinstance(source, str | os.PathLike) and os.path.exists(source) and not os.path.isfile(source):  # noqa: PTH110, PTH113
+        try:
+            with open(source, "rb") as pipe:  # noqa: PTH123
+                return pipe.read()
+        except OSError as error:
+            raise AudioError(f"cannot read {source}: {error.strerror}; check the path") from error
+    return cast(bytes, source.read()) if hasattr(source, "read") and not isinstance(source, io.TextIOBase) else source
+
+
+@dataclass(frozen=True)
+class Side:
+    settings: dict[str, Any]  # as they took effect
+    hardware: str
+    text: str
+    load: float  # seconds, with any download and conversion
+    first_run: float  # seconds, with the tracing of each graph
+    seconds: dict[str, Spread]  # by stage, over the later runs
+    fallbacks: list[str]  # the operations that the device lacked, and that ran on the CPU
+
+
+class Runner:
+    """Loads a side and transcribes once, after which it is warm and can be timed."""
+
+    def __init__(self, settings: Mapping[str, Any], source: Source, options: Mapping[str, Any]) -> None:
+        self.settings, self.source, self.options = settings, source, options
+        forms = Forms(**{name: value for name, value in settings.items() if name not in LOADING})
+        began = perf_counter()
+        self.model = load(**{name: settings[name] for name in LOADING if name in settings}, forms=forms)
+        loaded = perf_counter()
+        self.transcript = self.model.transcribe(source, **options)
+        self.load, self.first_run = loaded - began, perf_counter() - loaded
+        self.runs: list[dict[str, float]] = []
+
+    def time(self) -> None:
+        self.runs.append(time_stages(self.model, self.source, self.options))
+
+    def side(self) -> Side:
+        backend, file_type = self.model._family.backend, self.model.metadata.get("general.file_type")
+        settings = {
+            "model": self.settings.get("model", DEFAULT_MODEL),
+            "device": backend.device.name,
+            "quant": next((name for name, quant in QUANTS.items() if quant.file_type == file_type), "mixed"),
+            "kernels": backend.kernels,
+            "threads": backend.threads,
+            **(vars(backend.forms) if backend.kernels == "stock" else {}),
+        }
+        hardware = " ".join(filter(None, (backend.device.description, backend.device.instruction_set)))
+        times = self.load, self.first_run, spreads(self.runs)
+        return Side(settings, hardware, self.transcript.text, *times, sorted(backend.fallbacks))
+
+
+def check_repeats(repeats: int) -> None:
+    if repeats < 1:
+        raise ModelError(f"cannot time {repeats} runs; ask for 1 or more")
