@@ -18,6 +18,8 @@ texts = {}
 for start in range(0, len(clips), BATCH):
     batch = clips[start : start + BATCH]
     inputs = processor([corpus.samples(folder, clip) for clip in batch], sampling_rate=16_000, return_tensors="pt")
-    decoded = processor.batch_decode(model.generate(**inputs, task="transcribe"), skip_special_tokens=True)
+    with torch.no_grad():  # left to itself, generate() encodes twice
+        tokens = model.generate(encoder_outputs=model.model.encoder(inputs.input_features), task="transcribe")
+    decoded = processor.batch_decode(tokens, skip_special_tokens=True)
     texts |= {clip["audio"]: text.strip() for clip, text in zip(batch, decoded, strict=True)}
     Path(output).write_text(json.dumps(texts, indent=0))

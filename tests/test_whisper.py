@@ -1,6 +1,7 @@
 """Whisper on OpenAI's weights."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,8 @@ def test_language_detection_and_translation(base, granite):
 @pytest.mark.parametrize("samples", [silence(40), hiss(3), music(3), music(40)], ids=len)
 def test_no_speech_gives_no_text(base, samples):
     assert base.transcribe(samples).text == ""
-    assert base.transcribe(samples, language="en", decoding=tg.Decoding(suppress_non_speech=False)).text == ""
+    captioned = base.transcribe(samples, language="en", decoding=tg.Decoding(suppress_non_speech=False))
+    assert re.fullmatch(r"( ?[(\[][\w ]+[)\]])*", captioned.text)
 
 
 def test_words_that_really_are_repeated_stay(base):

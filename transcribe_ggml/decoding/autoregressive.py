@@ -16,7 +16,7 @@ from typing import Protocol
 import numpy as np
 
 from .. import ggml
-from ..ggml import Array, Backend, Cache, Tensor, Variable, tap
+from ..ggml import Array, Backend, Cache, Tensor, Variable, tap, taps
 from ..ggml.attention import MASK_FLOOR
 from ..nn.transformer import Step
 
@@ -94,7 +94,9 @@ class Memory:
 
     def listen(self, *inputs: Tensor) -> Tensor:
         assert self.encoder
-        encoded = self.encoder(*inputs)
+        return self.remember(self.encoder(*inputs))
+
+    def remember(self, encoded: Tensor) -> Tensor:
         sources = self.network.sources(encoded)
         for keys, (layer, head) in zip(self.aligning_keys, self.aligning, strict=True):
             own = sources[layer][0][..., head * self.width : (head + 1) * self.width]
@@ -151,7 +153,11 @@ class Session:
         """Runs the encoder, whose first `frames` of each clip count. Its output never leaves the device."""
         self.memory.encoder = encoder
         try:
-            self.backend.run(self.memory.listen, *inputs)
+            if len(inputs) == 1 < len(frames) and not (self.backend.device.is_gpu or taps.current.get()):
+                # Only the decoder gains from a batch on a CPU, whose caches hold one clip's activations.
+                self.backend.run(self.memory.remember, [self.backend.run(encoder, x[None])[0] for x in inputs[0]])
+            else:
+                self.backend.run(self.memory.listen, *inputs)
         finally:
             self.memory.encoder = None
         self.heard = np.arange(ggml.round_slots(max(frames))) < np.reshape(frames, (-1, 1, 1))

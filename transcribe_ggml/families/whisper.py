@@ -82,7 +82,8 @@ def published() -> dict[str, Alias]:
 
 def non_speech_tokens(tokenizer: Tokenizer) -> list[int]:
     """Those that open a caption such as [Music], or a note."""
-    return sorted({*tokenizer.matching(NON_SPEECH), *tokenizer.encode("♩")[:1], *tokenizer.encode(" ♩")[:1]})
+    notes = [tokenizer.ids[start] for start in ("♩".encode()[:2], " ♩".encode()[:3]) if start in tokenizer.ids]
+    return sorted(tokenizer.matching(NON_SPEECH) + notes)
 
 
 def encoder(w: Weights, features: Tensor, layers: int, heads: int) -> Tensor:

@@ -4,8 +4,8 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any, overload
@@ -31,6 +31,17 @@ GPU_PLAN_CACHE_BYTES = 256 << 20  # there, tracing costs as much as dozens of ru
 
 
 interruptions: list[BaseException] = []
+this_thread = threading.local()
+
+
+@contextmanager
+def before_each_run(callback: Callable[[], None]) -> Iterator[None]:
+    """For this thread's runs, on any backend. The callback may wait, or raise to end the work."""
+    this_thread.callback = callback
+    try:
+        yield
+    finally:
+        this_thread.callback = None
 
 
 def run_signal_handlers() -> bool:
@@ -132,6 +143,8 @@ class Backend:
             if self.device.is_gpu:
                 raise DeviceError(f"{self.device.name} does not survive a fork; start processes with 'spawn'")
             self._start()
+        if callback := getattr(this_thread, "callback", None):
+            callback()
         inputs = [np.ascontiguousarray(array, np.float32) for array in arrays]
         recording = taps.current.get() or taps.Recording()
         with self._lock:

@@ -17,23 +17,25 @@ MOST_PADDING, MOST_GPU_PADDING = 0.1, 0.8
 MOST_CHUNKS_TOGETHER = 32
 # Seconds of audio in a batch. Outside CUDA, a device may be small however much memory it shares.
 LEAST_SECONDS, SECONDS_PER_GIB, MOST_SECONDS = 30, 10, {"cpu": 30, "cuda": 480, "metal": 120, "vulkan": 120}
+PADDED_CPU_SECONDS = 120  # Whisper's decoder waits for memory, and reads its weights once for a batch
 WORKERS = 4  # while one has the GPU, the others make features and words
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def batch_samples(device: Device) -> int:
-    return SAMPLE_RATE * min(max(LEAST_SECONDS, SECONDS_PER_GIB * device.memory >> 30), MOST_SECONDS[device.kind])
+def batch_samples(device: Device, padded: bool = False) -> int:
+    seconds = min(max(LEAST_SECONDS, SECONDS_PER_GIB * device.memory >> 30), MOST_SECONDS[device.kind])
+    return SAMPLE_RATE * (PADDED_CPU_SECONDS if padded and not device.is_gpu else seconds)
 
 
-def batches(sizes: Sequence[int], device: Device) -> Iterator[list[int]]:
+def batches(sizes: Sequence[int], device: Device, padded: bool = False) -> Iterator[list[int]]:
     """Indices of clips that are alike in length, and together no longer than the device takes."""
     least_share = 1 - (MOST_GPU_PADDING if device.is_gpu else MOST_PADDING)
     batch: list[int] = []
     for index in sorted(range(len(sizes)), key=lambda i: -sizes[i]):
         longest = sizes[batch[0]] if batch else 0
-        if longest * (len(batch) + 1) > batch_samples(device) or sizes[index] < longest * least_share:
+        if longest * (len(batch) + 1) > batch_samples(device, padded) or sizes[index] < longest * least_share:
             yield batch
             batch = []
         if sizes[index] >= TOO_SHORT:
@@ -43,14 +45,14 @@ def batches(sizes: Sequence[int], device: Device) -> Iterator[list[int]]:
 
 
 def groups(chunks: Iterable[tuple[int, Chunk]], family: Family) -> Iterator[list[tuple[int, Chunk]]]:
-    """For a GPU, always as many as fill it. For the CPU, enough short ones to find some of a length."""
+    """As many as fill a batch; or, where only short ones gain from that, enough of those to find some of a length."""
     device = family.backend.device
-    room = batch_samples(device)
+    room = batch_samples(device, family.pads_clips)
     group: list[tuple[int, Chunk]] = []
     for item in chunks:
         group.append(item)
         sizes = [chunk.samples.size for _, chunk in group if chunk.samples.size]
-        if device.is_gpu:
+        if device.is_gpu or family.pads_clips:
             is_full = (len(sizes) + 1) * family.chunk_seconds * SAMPLE_RATE > room
         else:
             is_full = sum(sizes) > 2 * room or item[1].samples.size > room / 3 or len(group) == MOST_CHUNKS_TOGETHER

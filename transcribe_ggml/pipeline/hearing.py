@@ -4,6 +4,7 @@ The model hears everything. The speech detector is a second opinion, asked only 
 words, or gives none for a stretch that has sound. So it cannot remove a speaker, and clear speech never pays for it.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -16,7 +17,7 @@ from ..families.base import Family, Options, Recognition
 from ..ggml import Array
 from ..nn.silero import WINDOW, SpeechDetector
 from ..text.spelling import has_letters, spell
-from ..transcript import Word
+from ..transcript import Word, joined
 from .batching import TOO_SHORT, batches
 from .chunks import Chunk, halves
 from .words import timed
@@ -35,6 +36,7 @@ LEAST_SPEECH = 0.4
 SURE_WORDS, SURE_CONFIDENCE = 4, 0.8
 SECOND_TRY_CONFIDENCE = 0.65  # asked often enough, a model finds words in any murmur
 NO_SPEECH, SPEECH = 0.2, 0.6  # the detector's probabilities
+OPEN_CAPTION = re.compile(r"[(\[][^)\]]*$")
 SYLLABLE_WINDOWS = 3  # of the detector's
 
 
@@ -67,7 +69,9 @@ def confidence(words: Sequence[Word]) -> float:
 
 
 def islands(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """A caption, such as [Door closes], stays in one."""
     starts = [i for i, word in enumerate(words) if not i or word.start - words[i - 1].end > ISLAND_GAP]
+    starts = [i for i in starts if not OPEN_CAPTION.search(joined(words[max(0, i - SURE_WORDS) : i]))]
     return (words[start:end] for start, end in pairwise([*starts, len(words)]))
 
 
@@ -87,7 +91,7 @@ class Ear:
         yield from ((i, Heard()) for i, size in enumerate(sizes) if size < TOO_SHORT)
         if self.family.pads_clips:
             sizes = [round(self.family.longest_seconds * SAMPLE_RATE) * (size >= TOO_SHORT) for size in sizes]
-        for batch in batches(sizes, self.family.backend.device):
+        for batch in batches(sizes, self.family.backend.device, self.family.pads_clips):
             options = replace(self.options, expected=tuple(expected[index] for index in batch) if expected else ())
             results = self.family.recognize([ready[index][0].samples for index in batch], options)
             for index in batch:

@@ -84,7 +84,7 @@ def heard_in_order(
     for results in overlapped(lambda job: list(hear(job)), jobs) if is_ahead else map(hear, jobs):
         for index, chunk, heard, assumed in results:
             known = expected(index)
-            if is_ahead and known and heard.recognition and known not in (assumed, heard.recognition.language):
+            if known and heard.recognition and known not in (assumed, heard.recognition.language):
                 ((_, heard),) = ear.hear([chunk], [known])  # it was heard before its recording's language was known
             yield index, chunk, heard
 

@@ -5,8 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ..ggml import before_each_run
+
 # In seconds.
 SHORTEST_TURN = 0.1
+LONG_TURN = 0.6  # after which others need not wait for a batch of chunks to end
 PATIENCE = 5.0  # the longest that a request lets newer ones go ahead
 
 
@@ -22,6 +25,7 @@ class Turns:
         self.changed = threading.Condition()
         self.waiting: dict[Job, float] = {}  # to when each is due
         self.holder: Job | None = None
+        self.has_interrupted = False  # a job in the middle of a batch, which keeps its memory; so only one may be
 
     def next(self) -> "Job | None":
         return None if self.holder else min(self.waiting, key=self.waiting.__getitem__)
@@ -38,9 +42,21 @@ class Job:
         self._used = 0.0
         self._take()
         try:
-            yield
+            with before_each_run(self._interrupt):
+                yield
         finally:
             self._give()
+
+    def _interrupt(self) -> None:
+        turns = self._turns
+        if self._cancelled:
+            raise Cancelled
+        if time.monotonic() - self._began >= LONG_TURN and not turns.has_interrupted:
+            turns.has_interrupted = True
+            try:
+                self._take()
+            finally:
+                turns.has_interrupted = False
 
     def pause(self) -> None:
         """Within a turn, a moment at which others may go ahead."""
