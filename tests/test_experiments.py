@@ -147,6 +147,7 @@ def test_the_words_that_differ():
 def test_errors_that_only_add_up_are_no_divergence():
     assert first_to_diverge({"a": 0, "b": 0.02, "c": 0.05, "d": 0.1}, 0.03) is None
     assert first_to_diverge({"a": 0, "b": 0.02, "c": 0.2, "d": 0.9}, 0.03) == "c"
+    assert first_to_diverge({"a": 0.02, "b": 0.08, "c": 0.2, "d": 0.4}, 0.03) == "d"
 
 
 @pytest.mark.parametrize(("side", "suffix"), [("tuned", "svg"), ("f32", "PNG")])

@@ -29,6 +29,7 @@ def peak_memory() -> int | None:
 def bench(source: Source, side: Settings, repeats: int, **options: Any) -> Bench:
     check_repeats(repeats)
     runner = Runner(parse_settings(side), repeatable(source), options)
+    runner.warm_up()
     for _ in range(repeats):
         runner.time()
     memory, backend = peak_memory(), runner.model._family.backend

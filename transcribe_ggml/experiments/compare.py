@@ -52,10 +52,10 @@ def compare(
         raise FormatError("the reference has no words; give the text that is spoken")
     settings, source = (parse_settings(a), parse_settings(b)), repeatable(source)
     first, second = runners = [Runner(side, source, options) for side in settings]
-    for turn in range(repeats):
-        for runner in runners[
-            :: -1 if turn % 2 else 1
-        ]:  # so that neither always finds the caches as the other left them
+    for runner in runners:
+        runner.warm_up()
+    for turn in range(repeats):  # A B B A..., so that a drift in the machine's speed favours neither
+        for runner in reversed(runners) if turn % 2 else runners:
             runner.time()
 
     listening = Options(first.model._language(options.get("language")), options.get("itn", True))

@@ -12,11 +12,13 @@ from .. import ggml
 from ..audio.recording import Recording
 from ..families.base import Family, Options
 from ..ggml import Array
+from ..pipeline.batching import TOO_SHORT
 from ..pipeline.chunks import Cutter
-from ..pipeline.hearing import TOO_SHORT, prepared
+from ..pipeline.hearing import prepared
 from .intercept import intercepted, name_of
 
 JUMP = 3  # rounding errors add up from layer to layer, but not this fast
+MOST_DRIFT = 0.25  # nor this far
 
 
 class Run(NamedTuple):
@@ -92,7 +94,7 @@ def first_to_diverge(errors: Mapping[str, float], tolerance: float) -> str | Non
     """The first tap whose error is more than `tolerance` beyond what the taps before it explain."""
     worst = 0.0
     for name, error in errors.items():
-        if error > tolerance + JUMP * worst:
+        if error > tolerance + min(JUMP * worst, MOST_DRIFT):
             return name
         worst = max(worst, error)
     return None

@@ -1,7 +1,6 @@
 """A comparison as a picture: error by layer, and time by stage."""
 
 import math
-import re
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -10,7 +9,7 @@ from matplotlib.ticker import FuncFormatter
 
 from ..files import atomic
 from .compare import Comparison
-from .report import labels, speed_verdict
+from .report import block_of, labels, speed_verdict
 from .timing import STAGES
 
 COLOURS, ALARM = ("#0072b2", "#e69f00"), "#d0342c"
@@ -41,7 +40,7 @@ def draw_errors(axes: Axes, comparison: Comparison) -> None:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="best")
 
-    blocks = [re.sub(r"(\.\d+)\.\w+$", r"\1", name) for name in names]  # one tick for all of a block's taps
+    blocks = list(map(block_of, names))  # one tick for all of a block's taps
     ticks = list({block: place for place, block in enumerate(blocks)}.values())
     ticks = sorted(ticks)[:: -math.ceil(len(ticks) / MOST_TICKS)]
     axes.set_xticks(ticks, [blocks[place] for place in ticks], rotation=45, ha="right", fontsize=8)

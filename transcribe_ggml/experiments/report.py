@@ -10,7 +10,7 @@ from itertools import groupby
 from ..formats import clock
 from .bench import Bench
 from .compare import Comparison
-from .sides import Side
+from .sides import LOADING, Side
 from .timing import STAGES, Spread
 
 MOST_DIFFERENCES = 20
@@ -33,11 +33,16 @@ def percent(error: float) -> str:
     return "not finite" if math.isinf(error) else f"{100 * error:.{2 if error < 0.1 else 3}g}%" if error else "0"
 
 
+def block_of(tap: str) -> str:
+    return re.sub(r"(\.\d+)\.\w+$", r"\1", tap)
+
+
 def labels(comparison: Comparison) -> list[str]:
     """What sets each side apart."""
     a, b = comparison.a.settings, comparison.b.settings
-    names = [name for name in a if name in b and a[name] != b[name]] or ["model"]
-    return [", ".join(f"{name}={side[name]}" for name in names) for side in (a, b)]
+    compared = {**a, **b} if a["kernels"] == b["kernels"] else LOADING  # tuned kernels have no forms to list
+    names = [name for name in compared if a.get(name) != b.get(name)] or ["model"]
+    return [", ".join(f"{name}={side.get(name, 'default')}" for name in names) for side in (a, b)]
 
 
 def speed_verdict(comparison: Comparison) -> str:
@@ -78,7 +83,7 @@ def layers_section(comparison: Comparison) -> str:
     if not any(layers.values()):
         return f"Layers: all {len(layers)} taps are identical."
     rows = []
-    for block, names in groupby(layers, lambda name: re.sub(r"(\.\d+)\.\w+$", r"\1", name)):
+    for block, names in groupby(layers, block_of):
         rows.append([block, *(f"{name[len(block) + 1 :]} {percent(layers[name])}".strip() for name in names)])
     verdict = f"B first diverges at {diverges}, by {percent(layers[diverges])}" if diverges else "none diverges"
     return f"Layers: {verdict}. The error of B against A:\n{table(rows)}"

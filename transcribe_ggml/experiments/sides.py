@@ -75,30 +75,32 @@ class Side:
 
 
 class Runner:
-    """Loads a side and transcribes once, after which it is warm and can be timed."""
-
     def __init__(self, settings: Mapping[str, Any], source: Source, options: Mapping[str, Any]) -> None:
         self.settings, self.source, self.options = settings, source, options
         forms = Forms(**{name: value for name, value in settings.items() if name not in LOADING})
         began = perf_counter()
         self.model = load(**{name: settings[name] for name in LOADING if name in settings}, forms=forms)
-        loaded = perf_counter()
-        self.transcript = self.model.transcribe(source, **options)
-        self.load, self.first_run = loaded - began, perf_counter() - loaded
+        self.load = perf_counter() - began
         self.runs: list[dict[str, float]] = []
+
+    def warm_up(self) -> None:
+        began = perf_counter()
+        self.transcript = self.model.transcribe(self.source, **self.options)
+        self.first_run = perf_counter() - began
 
     def time(self) -> None:
         self.runs.append(time_stages(self.model, self.source, self.options))
 
     def side(self) -> Side:
         backend, file_type = self.model._family.backend, self.model.metadata.get("general.file_type")
+        forms = backend.forms if backend.kernels == "stock" else backend.overrides
         settings = {
             "model": self.settings.get("model", DEFAULT_MODEL),
             "device": backend.device.name,
             "quant": next((name for name, quant in QUANTS.items() if quant.file_type == file_type), "mixed"),
             "kernels": backend.kernels,
             "threads": backend.threads,
-            **(vars(backend.forms) if backend.kernels == "stock" else {}),
+            **{name: form for name, form in vars(forms).items() if form},
         }
         hardware = " ".join(filter(None, (backend.device.description, backend.device.instruction_set)))
         times = self.load, self.first_run, spreads(self.runs)
