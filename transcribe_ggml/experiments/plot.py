@@ -1,11 +1,13 @@
 """A comparison as a picture: error by layer, and time by stage."""
 
 import math
+from itertools import groupby
 from pathlib import Path
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 from ..files import atomic
 from .compare import Comparison
@@ -13,7 +15,7 @@ from .report import block_of, labels, speed_verdict
 from .timing import STAGES
 
 COLOURS, ALARM = ("#0072b2", "#e69f00"), "#d0342c"
-MOST_TICKS = 22
+MOST_TICKS = 36
 
 
 def note(axes: Axes, text: str) -> None:
@@ -23,28 +25,33 @@ def note(axes: Axes, text: str) -> None:
 
 def draw_errors(axes: Axes, comparison: Comparison) -> None:
     axes.set_title("Error of B against A, by layer", loc="left")
-    names, errors = list(comparison.layers), list(comparison.layers.values())
-    if not any(errors):
+    names, errors = list(comparison.layers), np.array([*comparison.layers.values()])
+    if not errors.any():
         note(axes, f"All {len(names)} taps are identical" if names else "The sides have no taps in common")
         return
+    # Each block gets the same width, with its last tap on its tick.
+    blocks = [(block, len(list(taps))) for block, taps in groupby(names, block_of)]
+    places = np.concatenate([np.linspace(i - 1, i, count + 1)[1:] for i, (_, count) in enumerate(blocks)])
+    ticks = range(len(blocks))[:: -math.ceil(len(blocks) / MOST_TICKS)]
+    axes.set_xticks(ticks, [blocks[i][0] for i in ticks], rotation=50, ha="right", rotation_mode="anchor", fontsize=8)
+
     # A logarithmic axis has no place for exact or broken taps, so they sit on its edges.
-    finite = [error for error in errors if 0 < error < math.inf] or [1.0]
-    floor, ceiling = min(finite) / 3, max(finite) * 3
-    axes.semilogy([error if 0 < error < math.inf else math.nan for error in errors], ".-", color="#333333", lw=1)
-    for value, height, marker, label in ((0, floor, "v", "identical"), (math.inf, ceiling, "^", "not finite")):
-        if places := [place for place, error in enumerate(errors) if error == value]:
-            axes.plot(places, [height] * len(places), marker, color="gray", markersize=4, label=label)
+    shown = (errors > 0) & np.isfinite(errors)
+    finite = errors[shown] if shown.any() else np.ones(1)
+    floor, ceiling = finite.min() / 3, finite.max() * 3
+    axes.semilogy(places, np.where(shown, errors, np.nan), ".-", color="#333333", lw=1)
+    for value, height, marker, label in ((0, floor, "v", "identical"), (np.inf, ceiling, "^", "not finite")):
+        if (marked := places[errors == value]).size:
+            axes.plot(marked, np.full(marked.size, height), marker, color="gray", markersize=4, label=label)
     if comparison.diverges:
         label = f"diverges at {comparison.diverges}"
-        axes.axvline(names.index(comparison.diverges), color=ALARM, lw=1, linestyle="--", label=label)
+        axes.axvline(places[names.index(comparison.diverges)], color=ALARM, lw=1, linestyle="--", label=label)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="best")
 
-    blocks = list(map(block_of, names))  # one tick for all of a block's taps
-    ticks = list({block: place for place, block in enumerate(blocks)}.values())
-    ticks = sorted(ticks)[:: -math.ceil(len(ticks) / MOST_TICKS)]
-    axes.set_xticks(ticks, [blocks[place] for place in ticks], rotation=45, ha="right", fontsize=8)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if ceiling / floor < 1000 else (1,)))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
+    axes.minorticks_off()
     axes.set_ylabel("relative error")
     axes.grid(alpha=0.3)
 
@@ -63,8 +70,8 @@ def draw_times(axes: Axes, comparison: Comparison) -> None:
     axes.set_yticks(range(len(STAGES)), STAGES)
     axes.invert_yaxis()
     axes.margins(x=0.1)
-    axes.set_xlabel(f"ms for {comparison.duration:.1f} s of audio: the median, from least to most")
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.22), frameon=False)
+    axes.set_xlabel(f"ms for {comparison.duration:.1f} s of audio (median, with the range)")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), frameon=False)
 
 
 def plot(comparison: Comparison, path: Path) -> None:
