@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx2 as httpx
@@ -122,6 +123,13 @@ def test_translation(server):
     assert "thank" in words(infer(server, spanish, language="es", translate="true").json()["text"])
     result = server.openai().audio.translations.create(file=spanish, model="whisper-1", response_format="verbose_json")
     assert "thank" in words(audio.TranslationVerbose.model_validate(result.to_dict()).text)
+
+
+def test_requests_that_take_turns_get_what_they_get_alone(server):
+    requests = [{"data": talk(2)}, {"prompt": "Mum."}, {"data": sentence(2), "beam_size": 3}, {"data": sentence(3)}]
+    with ThreadPoolExecutor() as pool:
+        together = list(pool.map(lambda fields: infer(server, **fields).json()["text"], requests))
+    assert together == [infer(server, **fields).json()["text"] for fields in requests]
 
 
 def test_silence_after_speech_gets_no_text(server):

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from starlette.requests import Request
@@ -19,12 +19,20 @@ from .fields import LONGEST_FIELD, Fields
 from .refusals import CLIENT_LEFT, Refusal, refusal_for
 from .service import Service
 from .settings import IDLE_SECONDS, MEGABYTE
-from .turns import Job
+from .turns import Cancelled, Job
 
 Event = dict[str, Any]
 FORM_LIMITS = {"max_files": 32, "max_fields": 1000, "max_part_size": LONGEST_FIELD}
 MOST_DAMAGE_LISTED = 20
 EVENT_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-store")]
+
+
+async def promptly(sending: Awaitable[None]) -> None:
+    """A client that has stopped reading must not keep its place in the queue."""
+    try:
+        await asyncio.wait_for(sending, IDLE_SECONDS)
+    except asyncio.TimeoutError:
+        raise Cancelled from None
 
 
 class Call:
@@ -132,7 +140,7 @@ class Endpoint:
         result.add_done_callback(lambda _: emitted.put_nowait(None))
         try:
             while event := await emitted.get():
-                await events.send(event)
+                await promptly(events.send(event))
         finally:
             watcher.cancel()
             job.cancel()

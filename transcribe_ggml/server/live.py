@@ -14,7 +14,7 @@ from ..audio import SAMPLE_RATE
 from ..formats import FORMATS, render, to_json
 from ..pipeline.stream import LONGEST_STEP, Stream
 from ..transcript import Progress, Transcript, Update
-from .calls import Call, Event, listening
+from .calls import Call, Event, listening, promptly
 from .fields import Fields
 from .refusals import CLIENT_LEFT, Refusal, refusal_for
 from .service import Service
@@ -79,23 +79,26 @@ class Session:
 
     async def run(self) -> None:
         stream = await self.service.start(self.open)
-        await self.socket.send_json({"type": "ready"})
+        await self.send({"type": "ready"})
         helpers = [asyncio.create_task(self.receive()), asyncio.create_task(self.end_on_shutdown())]
         try:
             last, settled = Update("", ""), 0
             while data := await self.inbox.take():
                 update = await self.service.start(self.feed, stream, data)
                 if update.final or update.draft != last.draft:
-                    await self.socket.send_json({"type": "update", **asdict(update)})
+                    await self.send({"type": "update", **asdict(update)})
                 last, settled = update, settled + len(update.final)
             ending = await self.service.start(self.finish, stream)
         finally:
             for helper in helpers:
                 helper.cancel()
-        await self.socket.send_json({"type": "update", "final": ending["transcript"]["text"][settled:], "draft": ""})
-        await self.socket.send_json(ending)
+        await self.send({"type": "update", "final": ending["transcript"]["text"][settled:], "draft": ""})
+        await self.send(ending)
         if self.failure:
             raise self.failure
+
+    async def send(self, event: Event) -> None:
+        await promptly(self.socket.send_json(event))
 
     async def receive(self) -> None:
         seconds = 0.0

@@ -48,6 +48,7 @@ class Server(uvicorn.Server):
             log_level="warning",
             proxy_headers=False,
             timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=IDLE_SECONDS,  # for the last answers to be read
             ws_max_size=4 * MEGABYTE,
             ws_per_message_deflate=False,
             ws_ping_timeout=None,  # the answer to a ping may wait behind minutes of audio

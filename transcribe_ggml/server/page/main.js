@@ -204,7 +204,7 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
     document.body.classList.toggle("dragging", type === "dragover");
-    if (type === "drop" && info) transcribe(event.dataTransfer.files[0]);
+    if (type === "drop" && $("start").offsetParent) transcribe(event.dataTransfer.files[0]);
   });
 }
 connect();
