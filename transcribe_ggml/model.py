@@ -58,12 +58,15 @@ class Model:
         language: str | None = None,
         vocabulary: Iterable[str] | None = None,
         itn: bool = True,
-        translate: bool = False,
+        translate: bool | str = False,
         prompt: str | None = None,
         decoding: Decoding | None = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> Transcript:
-        """`source` is a path, bytes, a binary file, or an array of samples at `sample_rate`."""
+        """`source` is a path, bytes, a binary file, or an array of samples at `sample_rate`.
+
+        `translate` is a language's code, or True for English.
+        """
         ear = self._ear(language, vocabulary, itn, translate, prompt, decoding)
         (result,) = run.transcribe(ear, [Recording(source, sample_rate)], progress)
         if isinstance(result, AudioError):
@@ -78,7 +81,7 @@ class Model:
         language: str | None = None,
         vocabulary: Iterable[str] | None = None,
         itn: bool = True,
-        translate: bool = False,
+        translate: bool | str = False,
         prompt: str | None = None,
         decoding: Decoding | None = None,
         progress: Callable[[Progress], None] | None = None,
@@ -99,7 +102,7 @@ class Model:
         language: str | None = None,
         vocabulary: Iterable[str] | None = None,
         itn: bool = True,
-        translate: bool = False,
+        translate: bool | str = False,
         prompt: str | None = None,
         decoding: Decoding | None = None,
         latency: float | None = None,
@@ -133,28 +136,42 @@ class Model:
         language: str | None,
         vocabulary: Iterable[str] | None,
         itn: bool,
-        translate: bool,
+        translate: bool | str,
         prompt: str | None,
         decoding: Decoding | None,
     ) -> Ear:
         family, detector = self._open_parts()
-        if translate and not self.translates:
-            raise ModelError("this model cannot translate; use a multilingual Whisper, such as whisper-small")
+        spoken = self._language(language)
+        target = self._target(translate, spoken) if translate else None
         hinted = "" if family.takes_prompts else prompt or ""
         terms = Vocabulary(() if vocabulary is None else vocabulary, family.tokenizer, hinted) or None
-        options = Options(self._language(language), itn, terms, translate, prompt or "", decoding or Decoding())
+        options = Options(spoken, itn, terms, target, prompt or "", decoding or Decoding())
         return Ear(family, detector, options)
 
+    def _target(self, translate: bool | str, spoken: str | None) -> str:
+        if not self.translates:
+            raise ModelError("this model cannot translate; use a multilingual Whisper, such as whisper-small")
+        target, targets = language_code(translate) if isinstance(translate, str) else "en", self._family.targets
+        if target not in targets:
+            raise ModelError(f"this model cannot translate into {translate!r}; choose from {', '.join(targets)}")
+        if spoken not in (None, "en", target) and target != "en":
+            raise ModelError(f"this model translates only from English and into it, not from {spoken} into {target}")
+        return target
+
     def _language(self, language: str | None) -> str | None:
-        """Takes "de", "DE" or "de-AT"."""
         if not language or language == "auto":
             return self.languages[0] if len(self.languages) == 1 else None
-        code = language.lower().replace("_", "-").partition("-")[0]
+        code = language_code(language)
         if self.languages and code not in self.languages:
             others = [name for name, alias in aliases().items() if code in alias.languages]
             advice = f"use {' or '.join(others)}" if others else f"choose from {', '.join(self.languages)}"
             raise ModelError(f"this model does not know the language {language!r}; {advice}")
         return code
+
+
+def language_code(language: str) -> str:
+    """Takes "de", "DE" or "de-AT"."""
+    return language.lower().replace("_", "-").partition("-")[0]
 
 
 def load(

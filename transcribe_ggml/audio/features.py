@@ -40,6 +40,12 @@ def htk_filters(mels: int, fft_size: int) -> Array:
     return triangles(np.fft.rfftfreq(fft_size, 1 / SAMPLE_RATE), corners)
 
 
+def compressed(power: Array, decades: float) -> Array:
+    """Granite's logarithm, which keeps so many `decades` below the peak."""
+    level = np.log10(np.maximum(power, 1e-10))
+    return np.asarray(np.maximum(level, level.max() - decades) / 4 + 1)
+
+
 def deltas(features: Array) -> Array:
     """The slope of each column over three frames."""
     edged = np.pad(features, ((1, 1), (0, 0)), "edge")

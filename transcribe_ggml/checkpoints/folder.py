@@ -2,12 +2,12 @@
 
 import json
 import pickle
+import re
 import shutil
 import tarfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +20,7 @@ from safetensors import SafetensorError, safe_open
 
 from ..errors import ModelError
 from ..families import families
-from ..families.base import Checkpoint, Contents, Family, Stored
+from ..families.base import Checkpoint, Contents, Family, Stored, respelled
 from ..files import cache_folder
 from ..ggml import Array
 from .legacy import LegacyFile, is_legacy
@@ -28,7 +28,7 @@ from .torch_file import torch_tensors
 
 # Each configuration file, and its key for the kind of model.
 CONFIGURATIONS = {"config.json": "model_type", "config.yaml": "model", "model_config.yaml": "target"}
-NEMO_MEMBERS = ("model_config.yaml", "model_weights.ckpt", "tokenizer.model")
+NEMO_MEMBER = re.compile(r"model_config\.yaml|model_weights\.ckpt|\w*tokenizer\.model")
 DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, SafetensorError, yaml.YAMLError)
 ARCHIVE_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, pickle.UnpicklingError)
 
@@ -89,13 +89,13 @@ def configuration(folder: Path, name: str) -> tuple[type[Family], dict[str, Any]
 
 
 def unpack_nemo(archive: Path, folder: Path) -> None:
-    """Only the members that we read, under our own names. NeMo puts a hash before the tokenizer's."""
+    """Only the members that we read, without their folders. NeMo puts a hash before each tokenizer's name."""
     with tarfile.open(archive) as tar:
         for member in tar:
-            for name in NEMO_MEMBERS:
-                if member.isreg() and fnmatch(member.name, f"*{name}") and (content := tar.extractfile(member)):
-                    with (folder / name).open("wb") as out:
-                        shutil.copyfileobj(content, out)
+            name = member.name.rpartition("/")[2]
+            if member.isreg() and NEMO_MEMBER.fullmatch(name) and (content := tar.extractfile(member)):
+                with (folder / name).open("wb") as out:
+                    shutil.copyfileobj(content, out)
 
 
 def open_checkpoint(path: Path, name: str, stack: ExitStack) -> tuple[type[Family], Checkpoint]:
@@ -126,4 +126,4 @@ def publishers_contents(path: Path, name: str) -> Iterator[Contents]:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
             raise ModelError(f"cannot convert {name}: {cause}; check that the checkpoint is whole") from error
         general = {"general.architecture": family.architecture, "general.name": Path(name).name, **card}
-        yield Contents(general | contents.metadata, contents.tensors)
+        yield Contents(general | contents.metadata, respelled(contents.tensors, family.spellings))

@@ -24,7 +24,7 @@ QUANTS = {
 }
 DEFAULT_QUANT = "q8_0"
 TABLES = ("enc.embed.weight", "enc.pos_emb.weight", "dec.pos_emb.weight")  # read, never multiplied
-ATTENTION_OUTPUT = re.compile(r"attn\.(out|linear_out)\.weight$")
+ATTENTION_OUTPUT = re.compile(r"attn\.(o|out|linear_out)\.weight$")
 
 
 def quant_name(quant: str) -> str:

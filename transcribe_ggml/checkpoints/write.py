@@ -11,9 +11,10 @@ import numpy as np
 from tqdm import tqdm
 
 from ..families.base import Contents
-from ..ggml import quants
+from ..ggml import Array, quants
 from .quantize import QUANTS, storage_type
 
+BLOCK_ROWS = 4096
 SIGNED_KEYS = re.compile(r"_(left|right)$|\.encoder\.streaming\.")
 
 
@@ -39,4 +40,13 @@ def write_gguf(contents: Contents, quant: str, path: Path) -> None:
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
         for name, tensor in tqdm(contents.tensors.items(), f"Converting to {quant}", leave=False, disable=None):
-            writer.write_tensor_data(quants.quantize(tensor.read(), types[name]))
+            writer.write_tensor_data(in_blocks(tensor.read(), types[name]))
+
+
+def in_blocks(values: Array, dtype: str) -> Array:
+    """Quantises a few rows at a time, since a language model's embedding takes 800 MB as floats."""
+    rows = values.reshape(-1, values.shape[-1])
+    stored = np.empty((len(rows), quants.row_bytes(dtype, rows.shape[1])), np.uint8)
+    for first in range(0, len(rows), BLOCK_ROWS):
+        stored[first : first + BLOCK_ROWS] = quants.quantize(rows[first : first + BLOCK_ROWS], dtype)
+    return stored

@@ -1,4 +1,4 @@
-"""One module for each family of models. Each defines a subclass of `Family`, and is found by being here."""
+"""One module for each family of models, and what they share. A subclass of `Family` is found by being here."""
 
 import importlib
 import pkgutil
@@ -13,7 +13,10 @@ from .base import Family
 def families() -> list[type[Family]]:
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
-    return Family.__subclasses__()
+    kinds = Family.__subclasses__()
+    for kind in kinds:  # which grows
+        kinds += kind.__subclasses__()
+    return [kind for kind in kinds if "architecture" in vars(kind)]
 
 
 def family_for(file: GgufFile) -> type[Family]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from ..errors import ModelError
 from ..ggml import Array, Backend, GgufFile, Tensor, Weights, likeliest, tap
 from ..nn.lengths import padded
 from ..text.tokenizer import Tokenizer
+
+Named = TypeVar("Named")
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Options:
     language: str | None = None
     itn: bool = True  # inverse text normalisation, where a model offers the choice
     vocabulary: Vocabulary | None = None
-    translate: bool = False
+    translate: str | None = None  # the language to translate into
     prompt: str = ""
     decoding: Decoding = field(default_factory=Decoding)
     expected: tuple[str | None, ...] = ()  # for each clip, the language of its recording so far
@@ -96,6 +100,7 @@ class Family(ABC):
     architecture: ClassVar[str]  # as GGUF names it
     model_types: ClassVar[tuple[str, ...]]  # as the publishers' configurations name it
     aliases: ClassVar[dict[str, Alias]]
+    spellings: ClassVar[dict[str, str]] = {}  # parts of the names that `nn` reads, and the GGUF layout's for them
 
     frame_seconds: float  # between two encoder frames
     longest_seconds: float = 64  # that one pass transcribes well
@@ -103,10 +108,12 @@ class Family(ABC):
     pads_clips = False  # so that a short one costs as much as the longest
     skips_speech = False  # it may end early, or leap over a sentence
     takes_prompts = translates = False
+    targets: tuple[str, ...] = ("en",)  # of translation, if it `translates`
+    times_words = True  # False where its tokens' frames mean nothing
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         self.backend, self.metadata = backend, file.metadata
-        self.weights = Weights(file.tensors)
+        self.weights = Weights(respelled(file.tensors, {part: ours for ours, part in self.spellings.items()}))
         self.tokenizer = Tokenizer(file.metadata)
         self.languages: tuple[str, ...] = tuple(file.metadata.get("general.languages", ()))
 
@@ -157,6 +164,24 @@ def prefixed(prefix: str, **values: Any) -> dict[str, Any]:
 def section(metadata: Mapping[str, Any], prefix: str) -> Callable[..., Any]:
     """Looks up a key under `prefix`. It must be there unless a default follows it."""
     return lambda key, *default: metadata.get(f"{prefix}.{key}", *default) if default else metadata[f"{prefix}.{key}"]
+
+
+def processor_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The settings of a transformers processor, with those of its feature extractor among them."""
+    settings: dict[str, Any] = {}
+    for name in "preprocessor_config.json", "processor_config.json":
+        with suppress(KeyError):
+            settings |= json.loads(checkpoint.read(name))
+    if not settings:
+        raise KeyError("processor_config.json")
+    return {**settings, **settings.get("feature_extractor", {}), **settings.get("audio_processor", {})}
+
+
+def respelled(tensors: Mapping[str, Named], parts: Mapping[str, str]) -> dict[str, Named]:
+    names = list(tensors)
+    for old, new in parts.items():
+        names = [name.replace(old, new) for name in names]
+    return dict(zip(names, tensors.values(), strict=True))
 
 
 def renamed(tensors: Mapping[str, Stored], rules: Mapping[str, str]) -> dict[str, Stored]:

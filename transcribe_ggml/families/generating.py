@@ -1,6 +1,6 @@
 """What the families that generate their text have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,16 +10,22 @@ from ..decoding import Token
 from ..decoding.alignment import align
 from ..decoding.autoregressive import Decoder, Session
 from ..decoding.questions import SPARE_SLOTS, weigh
-from ..decoding.search import Filters, Task, generate, slots_for
+from ..decoding.search import BANNED, Filters, Task, generate, slots_for
 from ..ggml import Array, Backend
+from ..text.tokenizer import Tokenizer
 from .base import Options, Recognition
 
 TOKENS_PER_SECOND, SPARE_TOKENS = 30, 16  # fast speech in a script that is spelled byte by byte
 SHORTEST_CUT = 6 * SAMPLE_RATE
+EXPECTED_LANGUAGE_ODDS = 30  # a few seconds say little of their language; the rest of the recording says more
 
 
 def most_tokens(clip: Array) -> int:
     return SPARE_TOKENS + TOKENS_PER_SECOND * clip.size // SAMPLE_RATE
+
+
+def likeliest_language(odds: Mapping[str, float], expected: str | None) -> str:
+    return max(odds, key=lambda code: odds[code] * (EXPECTED_LANGUAGE_ODDS if code == expected else 1))
 
 
 def open_session(backend: Backend, decoder: Decoder, clips: Sequence[Array], prompt: int, options: Options) -> Session:
@@ -57,3 +63,10 @@ def generated(
             Recognition(tokens, partial(weigh, session, clip, prompts[clip], h) if options.vocabulary else None)
         )
     return results
+
+
+def plain_filters(tokenizer: Tokenizer, classes: int, ends: Sequence[int], options: Options) -> Filters:
+    """For a model that needs no token banned but those that the caller names."""
+    bias = np.zeros(classes, np.float32)
+    bias[tokenizer.matching(options.decoding.suppress)] = BANNED
+    return Filters(ends, bias, bias)

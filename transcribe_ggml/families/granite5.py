@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.features import MelSpectrogram, deltas, htk_filters, periodic_hann
+from ..audio.features import MelSpectrogram, compressed, deltas, htk_filters, periodic_hann
 from ..ggml import Array, Backend, GgufFile, Tensor, tap
 from ..nn import granite
 from ..nn.layers import linear
@@ -62,8 +62,7 @@ class Granite5(Family):
         frames = samples.size // self.mel.hop
         frames += -frames % STACKED_FRAMES
         filled = np.pad(samples, (0, max(0, (frames - 1) * self.mel.hop + 1 - samples.size)))
-        level = np.log10(np.maximum(self.mel(filled, "reflect")[:frames], 1e-10))
-        level = np.maximum(level, level.max() - self.floor_decades) / 4 + 1
+        level = compressed(self.mel(filled, "reflect")[:frames], self.floor_decades)
         return np.hstack([level, deltas(level)]).reshape(frames // STACKED_FRAMES, -1)
 
     def network(self, features: Tensor, counts: Tensor | None = None) -> Tensor:

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.features import MelSpectrogram, NemoFeatures, slaney_filters
 from ..decoding import Token
 from ..decoding.transducer import Transducer
 from ..errors import ModelError
@@ -19,9 +18,21 @@ from ..nn.conformer_stream import ConformerStream
 from ..nn.layers import linear
 from ..nn.lengths import Lengths, padded
 from ..text.tokenizer import describe_sentencepiece, describe_tokenizer
-from .base import Alias, Checkpoint, Contents, Family, Listener, Options, Recognition, prefixed, renamed, section
+from . import nemo
+from .base import (
+    Alias,
+    Checkpoint,
+    Contents,
+    Family,
+    Listener,
+    Options,
+    Recognition,
+    prefixed,
+    processor_of,
+    renamed,
+    section,
+)
 
-EUROPEAN = tuple("en es fr de bg hr cs da nl et fi el hu it lv lt mt pl pt ro sk sl sv ru uk".split())  # noqa: SIM905
 UNLIMITED = 1 << 10  # frames of context, which is more than a chunk of audio has
 
 
@@ -40,14 +51,14 @@ class Parakeet(Family):
         *("EncDecCTCModelBPE", "EncDecRNNTBPEModel", "EncDecHybridRNNTCTCBPEModel"),
     )
     aliases: ClassVar = {
-        "parakeet-v3": Alias("nvidia/parakeet-tdt-0.6b-v3", EUROPEAN, 0.63e9, "CC-BY-4.0"),
+        "parakeet-v3": Alias("nvidia/parakeet-tdt-0.6b-v3", nemo.EUROPEAN, 0.63e9, "CC-BY-4.0"),
         "parakeet-ctc": Alias("nvidia/parakeet-ctc-0.6b", ("en",), 0.61e9, "CC-BY-4.0"),
         "nemotron-streaming": Alias("nvidia/nemotron-speech-streaming-en-0.6b", ("en",), 0.62e9, "NVIDIA Open Model"),
     }
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
-        own, frontend = section(file.metadata, "stt.parakeet"), section(file.metadata, "stt.frontend")
+        own = section(file.metadata, "stt.parakeet")
         if (
             own("prompt.num_prompts", 0)
             or own("encoder.spk_kernel_layers", ())
@@ -65,13 +76,8 @@ class Parakeet(Family):
             conv_context=(conv_left, own("encoder.conv_context_right")) if conv_left >= 0 else None,
             conv_layer_norm=own("encoder.conv_norm_type", "batch_norm") == "layer_norm",
         )
-        mel = MelSpectrogram(
-            np.hanning(frontend("win_length")),
-            slaney_filters(frontend("num_mels"), frontend("n_fft")),
-            frontend("hop_length"),
-        )
-        self.features = NemoFeatures(mel, frontend("pre_emphasis"), frontend("normalize") == "per_feature")
-        self.frame_seconds = mel.hop * conformer.SUBSAMPLING / SAMPLE_RATE
+        self.features = nemo.features(file.metadata)
+        self.frame_seconds = self.features.mel.hop * conformer.SUBSAMPLING / SAMPLE_RATE
         self.transducer = None
         if own("head_kind", "tdt") != "ctc":
             self.transducer = Transducer(
@@ -126,23 +132,7 @@ class Parakeet(Family):
         layers = sum(name.endswith(".Wx") for name in tensors)
         for name in (f"pred.lstm.{layer}.bias" for layer in range(layers)):
             tensors[name] = tensors.pop(f"{name}_ih").plus(tensors.pop(f"{name}_hh"))
-        channels = tensors["enc.pre_encode.conv.0.weight"].shape[0]
-        feed_forward = tensors["enc.blocks.0.ff1.linear1.weight"]
-        if "enc.pre_encode.conv.6.weight" not in tensors or "enc.pre_encode.conv.8.weight" in tensors:
-            raise ValueError("only depthwise subsampling by 8 is implemented")
-        metadata = prefixed(
-            "stt.parakeet.encoder",
-            n_layers=sum(name.endswith(".norm_out.weight") for name in tensors),
-            d_model=feed_forward.shape[1],
-            d_ff=feed_forward.shape[0],
-            n_heads=tensors["enc.blocks.0.attn.pos_bias_u"].shape[0],
-            conv_kernel=tensors["enc.blocks.0.conv.depthwise.weight"].shape[2],
-            subsampling_factor=conformer.SUBSAMPLING,
-            subsampling_channels=channels,
-            pos_emb_max_len=5000,
-            use_bias="enc.blocks.0.ff1.linear1.bias" in tensors,
-        )
-        metadata |= prefixed("stt.frontend", type="mel", window="hann", dither=0.0, f_min=0.0, f_max=SAMPLE_RATE / 2)
+        metadata = prefixed("stt.parakeet.encoder", **nemo.describe_encoder(tensors))
         durations = settings.get("stt.parakeet.tdt.durations") or ()
         metadata["stt.parakeet.head_kind"] = "ctc" if not layers else "tdt" if durations else "rnnt"
         if layers:
@@ -166,24 +156,7 @@ class TransducerListener:
 
 
 # From transformers' names and from NeMo's.
-TENSOR_NAMES = {
-    r"subsampling\.conv_in\.": "pre_encode.conv.0.",
-    r"subsampling\.layers\.0\.depthwise_conv\.": "pre_encode.conv.2.",
-    r"subsampling\.layers\.0\.pointwise_conv\.": "pre_encode.conv.3.",
-    r"subsampling\.layers\.1\.depthwise_conv\.": "pre_encode.conv.5.",
-    r"subsampling\.layers\.1\.pointwise_conv\.": "pre_encode.conv.6.",
-    r"subsampling\.layers\.": "pre_encode.conv.",
-    r"subsampling\.linear\.": "pre_encode.out.",
-    r"^encoder\.layers\.": "enc.blocks.",
-    r"^encoder\.": "enc.",
-    r"feed_forward": "ff",
-    r"self_attn?": "attn",
-    r"\.([qkv])_proj\.": r".linear_\1.",
-    r"\.o_proj\.": ".linear_out.",
-    r"\.relative_k_proj\.": ".linear_pos.",
-    r"\.bias_([uv])$": r".pos_bias_\1",
-    r"wise_conv": "wise",
-    r"\.conv\.(batch_)?norm\.": ".conv.bn.",
+TENSOR_NAMES = nemo.ENCODER_NAMES | {
     r"^(ctc_head|decoder\.decoder_layers\.0)\.": "head.ctc.",
     r"^decoder\.(embedding|prediction\.embed)\.": "pred.embed.",
     r"^decoder\.(?:prediction\.dec_rnn\.)?lstm\.(\w+)_l(\d+)$": r"pred.lstm.\2.\1",
@@ -217,8 +190,7 @@ def describe_context(chunked: bool, choices: list[list[int]], conv: Sequence[int
 
 def from_transformers(checkpoint: Checkpoint) -> dict[str, Any]:
     config, encoder = checkpoint.config, checkpoint.config["encoder_config"]
-    processor = json.loads(checkpoint.read("processor_config.json", "preprocessor_config.json"))
-    frontend, streams = processor.get("feature_extractor", processor), config["model_type"] == "nemotron_asr_streaming"
+    processor, streams = processor_of(checkpoint), config["model_type"] == "nemotron_asr_streaming"
     if config.get("blank_token_id", config["pad_token_id"]) != config["vocab_size"] - 1:
         raise ValueError("its blank is not its last token")
     if (encoder["hidden_act"], encoder.get("subsampler_hidden_act", "relu")) != ("silu", "relu"):
@@ -235,23 +207,14 @@ def from_transformers(checkpoint: Checkpoint) -> dict[str, Any]:
         **prefixed(
             "stt.parakeet.tdt", durations=config.get("durations"), max_symbols=config.get("max_symbols_per_step")
         ),
-        **prefixed(
-            "stt.frontend",
-            sample_rate=frontend["sampling_rate"],
-            num_mels=frontend["feature_size"],
-            n_fft=frontend["n_fft"],
-            win_length=frontend["win_length"],
-            hop_length=frontend["hop_length"],
-            pre_emphasis=float(frontend["preemphasis"] or 0),
-            normalize="none" if streams else "per_feature",
-        ),
+        **nemo.describe_extractor(processor, normalized=not streams),
         **describe_tokenizer(json.loads(checkpoint.read("tokenizer.json"))),
     }
 
 
 def from_nemo(checkpoint: Checkpoint) -> dict[str, Any]:
     config = checkpoint.config
-    encoder, frontend, decoding = config["encoder"], config["preprocessor"], config.get("decoding") or {}
+    encoder, decoding = config["encoder"], config.get("decoding") or {}
     chunked = encoder.get("att_context_style") == "chunked_limited"
     if encoder["self_attention_model"] != "rel_pos" or bool(encoder.get("causal_downsampling")) != chunked:
         raise ValueError("only rel_pos attention is implemented, in chunks exactly where subsampling is causal")
@@ -264,15 +227,6 @@ def from_nemo(checkpoint: Checkpoint) -> dict[str, Any]:
         "stt.parakeet.encoder.xscaling": encoder.get("xscaling", True),
         "stt.parakeet.joint.activation": config.get("joint", {}).get("jointnet", {}).get("activation"),
         **prefixed("stt.parakeet.tdt", durations=durations, max_symbols=decoding.get("greedy", {}).get("max_symbols")),
-        **prefixed(
-            "stt.frontend",
-            sample_rate=frontend["sample_rate"],
-            num_mels=frontend["features"],
-            n_fft=frontend["n_fft"],
-            win_length=round(frontend["window_size"] * frontend["sample_rate"]),
-            hop_length=round(frontend["window_stride"] * frontend["sample_rate"]),
-            pre_emphasis=float(frontend.get("preemph", 0.97) or 0),
-            normalize="per_feature" if frontend["normalize"] == "per_feature" else "none",
-        ),
-        **describe_sentencepiece(checkpoint.read("tokenizer.model"), "<blank>"),
+        **nemo.describe_preprocessor(config["preprocessor"]),
+        **describe_sentencepiece(checkpoint.read("*tokenizer.model"), extra_controls=["<blank>"]),
     }

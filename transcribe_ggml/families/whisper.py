@@ -19,11 +19,10 @@ from ..nn.transformer import TextDecoder, encoder_block
 from ..text.languages import LANGUAGE_NAMES
 from ..text.tokenizer import Tokenizer, describe_tokenizer
 from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, prefixed, renamed, section
-from .generating import generated, open_session
+from .generating import generated, likeliest_language, open_session
 
 FFT_SIZE, HOP, FLOOR_DECADES = 400, 160, 8
 SHORTEST_WINDOW = 8  # seconds, for chunks to overlap in
-EXPECTED_LANGUAGE_ODDS = 30  # a few seconds say little of their language; the rest of the recording says more
 SURELY_SPEECH = 0.1  # a larger no-speech probability calls for a second opinion
 SIZES = {"tiny": 38e6, "base": 73e6, "small": 242e6, "medium": 764e6}
 LARGE_SIZES = {"large": 1543e6, "large-v2": 1543e6, "large-v3": 1543e6, "large-v3-turbo": 809e6}
@@ -155,8 +154,7 @@ class Whisper(Family):
         return self.language_odds(self.listened([clip], Options(), 1)[1][0])
 
     def language(self, opening: Array, expected: str | None) -> str:
-        odds = self.language_odds(opening) if self.translates else {"en": 1}
-        return max(odds, key=lambda code: odds[code] * (EXPECTED_LANGUAGE_ODDS if code == expected else 1))
+        return likeliest_language(self.language_odds(opening), expected) if self.translates else "en"
 
     def prompt(self, context: Sequence[int], language: str, options: Options) -> list[int]:
         task = self.translate if options.translate else self.transcribe

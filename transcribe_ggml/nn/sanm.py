@@ -14,6 +14,9 @@ from .lengths import Lengths
 
 @dataclass(frozen=True)
 class Config:
+    width: int
+    blocks: int
+    top_blocks: int
     heads: int
     shift: int = 0  # moves the memory's window this many frames into the past
     epsilon: float = 1e-5
@@ -56,3 +59,10 @@ def stack(blocks: Iterable[Weights], norm: Weights, x: Tensor, lengths: Lengths,
     for w in blocks:
         x = block(w, x, lengths, cfg)
     return layer_norm(norm, x, cfg.epsilon)
+
+
+def encoder(w: Weights, features: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
+    x = block(w.encoders0[0], tap(f"{w}.input", with_positions(features, cfg.width)), lengths, cfg)
+    x = stack((w.encoders[i] for i in range(cfg.blocks - 1)), w.after_norm, x, lengths, cfg)
+    x = stack((w.tp_encoders[i] for i in range(cfg.top_blocks)), w.tp_norm, x, lengths, cfg)
+    return tap(f"{w}.out", x)

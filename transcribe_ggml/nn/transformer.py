@@ -28,11 +28,13 @@ def feed_forward(w: Weights, x: Tensor, activation: Activation) -> Tensor:
     return linear(w.fc2, activation(linear(w.fc1, x)))
 
 
-def encoder_block(w: Weights, x: Tensor, heads: int, activation: Activation) -> Tensor:
-    normal = layer_norm(w.norm_attn, x)
+def encoder_block(
+    w: Weights, x: Tensor, heads: int, activation: Activation, counts: Tensor | None = None, epsilon: float = 1e-5
+) -> Tensor:
+    normal = layer_norm(w.norm_attn, x, epsilon)
     q, k, v = (linear(w.attn[name], normal) for name in "qkv")
-    x = tap(f"{w}.attn", x + linear(w.attn.out, ggml.attention(q, k, v, heads)))
-    return tap(f"{w}.out", x + feed_forward(w.ffn, layer_norm(w.norm_ffn, x), activation))
+    x = tap(f"{w}.attn", x + linear(w.attn.out, ggml.attention(q, k, v, heads, lengths=counts)))
+    return tap(f"{w}.out", x + feed_forward(w.ffn, layer_norm(w.norm_ffn, x, epsilon), activation))
 
 
 def self_attention(w: Weights, x: Tensor, step: Step, layer: int) -> Tensor:
@@ -78,3 +80,14 @@ class TextDecoder:
 
     def logits(self, hidden: Tensor) -> Tensor:
         return linear(self.w.token_embd, layer_norm(self.w.final_norm, hidden))
+
+
+class NemoTextDecoder(TextDecoder):
+    """With a norm after its positions, and a head that has a bias and may have a matrix of its own."""
+
+    def hidden(self, step: Step, *inputs: Tensor) -> Tensor:
+        return super().hidden(step, layer_norm(self.w.input_norm, inputs[0]))
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        matrix = self.w.head if "head.weight" in self.w else self.w.token_embd
+        return ggml.linear(layer_norm(self.w.final_norm, hidden), matrix.weight, self.w.head.tensor("bias"))

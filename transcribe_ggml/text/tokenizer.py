@@ -1,7 +1,7 @@
 """A model's tokens as the bytes that they stand for, and their form in a GGUF file."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -11,6 +11,13 @@ CONTROL_PIECE = re.compile(r"<\|.*\|>|<(unk|pad|blank|/?s)>")
 BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
 LONGEST_TOKEN = 16  # characters, but for a few
 WORD = re.compile(r"'(?:s|t|re|ve|m|ll|d)| ?[^\W\d_]{1,64}| ?\d{1,64}| ?(?:[^\s\w]|_){1,64}|\s")
+# How language models split text before merging, by GGUF's name. Runs are bounded, as merging takes quadratic time.
+LETTERS, SYMBOLS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|(?:[^\r\n\w]|_)?[^\W\d_]{1,64}", r" ?(?:[^\s\w]|_){1,64}"
+SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+WORDS = {
+    "qwen2": re.compile(rf"{LETTERS}|\d|{SYMBOLS}[\r\n]*|{SPACES}"),
+    "granite": re.compile(rf"{LETTERS}|\d{{1,3}}|{SYMBOLS}|{SPACES}"),
+}
 
 # Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
 UNPRINTABLE = [*range(33), *range(127, 161), 173]
@@ -22,6 +29,7 @@ class Tokenizer:
         self.pieces: list[str] = metadata["tokenizer.ggml.tokens"]
         self.types: list[int] = metadata.get("tokenizer.ggml.token_type") or [NORMAL] * len(self.pieces)
         self.byte_level = metadata["tokenizer.ggml.model"] == "gpt2"
+        self.word = WORDS.get(metadata.get("tokenizer.ggml.pre", ""), WORD)
         self._matched: tuple[str, list[int]] = "", []
         if len(self.types) != len(self.pieces) or not all(isinstance(piece, str) for piece in self.pieces):
             raise ValueError("its tokens do not match their types")
@@ -29,6 +37,17 @@ class Tokenizer:
     def require(self, count: int) -> None:
         if len(self.pieces) < count:
             raise ValueError(f"it has {len(self.pieces)} tokens for {count} outputs")
+
+    def named(self, *pieces: str) -> list[int]:
+        """Control tokens, which no text gives."""
+        try:
+            return [self._controls[piece] for piece in pieces]
+        except KeyError as error:
+            raise ValueError(f"it has no token {error}") from None
+
+    @cached_property
+    def _controls(self) -> dict[str, int]:
+        return {piece: token for token, piece in enumerate(self.pieces) if piece.startswith("<")}
 
     @cached_property
     def ids(self) -> dict[bytes, int]:
@@ -39,18 +58,17 @@ class Tokenizer:
     def encode(self, text: str) -> tuple[int, ...]:
         """Byte-pair encoding, where earlier tokens merge first. Empty if the text cannot be spelled. No text gives a
         control token."""
-        parts = [character.encode() for character in text]
-        parts = [
-            piece for part in parts for piece in ([part] if part in self.ids else [bytes([byte]) for byte in part])
-        ]
+        parts = []
+        for part in map(str.encode, text):
+            parts += [part] if part in self.ids and not self.byte_level else [bytes([byte]) for byte in part]
         while merges := [(self.ids[a + b], i) for i, (a, b) in enumerate(pairwise(parts)) if a + b in self.ids]:
             _, i = min(merges)
             parts[i : i + 2] = [parts[i] + parts[i + 1]]
         return tuple(self.ids[part] for part in parts) if all(part in self.ids for part in parts) else ()
 
-    def encode_text(self, text: str, most: int) -> list[int]:
+    def encode_text(self, text: str, most: int = 1 << 20) -> list[int]:
         """The last `most` tokens of any text, with none across two words."""
-        words = WORD.findall(text[-LONGEST_TOKEN * most :].encode(errors="replace").decode())
+        words = self.word.findall(text[-LONGEST_TOKEN * most :].encode(errors="replace").decode())
         return [token for word in words for token in self.encode(word)][-most:]
 
     def matching(self, pattern: str | None) -> list[int]:
@@ -88,14 +106,24 @@ def describe_tokenizer(tokenizer: Mapping[str, Any]) -> dict[str, Any]:
     return describe_pieces(model, [by_id[index] for index in range(len(by_id))], special)
 
 
-def describe_sentencepiece(proto: bytes, *extra_controls: str) -> dict[str, Any]:
-    """GGUF metadata from the contents of a SentencePiece `.model` file."""
+def describe_language_tokenizer(tokenizer: Mapping[str, Any], classes: int, splitting: str) -> dict[str, Any]:
+    """With the merges that transcribe.cpp encodes by, and a token for every output of a head that was rounded up."""
+    pieces = describe_tokenizer(tokenizer)["tokenizer.ggml.tokens"]
+    unused = [f"<|unused_{token}|>" for token in range(len(pieces), classes)]
+    controls = {*unused, *(token["content"] for token in tokenizer["added_tokens"])}
+    merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
+    encoding = {"tokenizer.ggml.merges": merges, "tokenizer.ggml.pre": splitting}
+    return describe_pieces("gpt2", pieces + unused, controls) | encoding
+
+
+def describe_sentencepiece(*protos: bytes, extra_controls: Sequence[str] = ()) -> dict[str, Any]:
+    """GGUF metadata from the contents of SentencePiece `.model` files, whose tokens follow one another."""
     from sentencepiece import SentencePieceProcessor
 
     try:
-        model = SentencePieceProcessor(model_proto=proto)
+        models = [SentencePieceProcessor(model_proto=proto) for proto in protos]
     except RuntimeError as error:
         raise ValueError("its tokenizer is damaged") from error
-    pieces = [*map(model.id_to_piece, range(len(model))), *extra_controls]
-    controls = {p for i, p in enumerate(pieces) if i >= len(model) or model.is_control(i) or CONTROL_PIECE.fullmatch(p)}
-    return describe_pieces("bpe", pieces, controls)
+    tokens = [(model.id_to_piece(i), model.is_control(i)) for model in models for i in range(len(model))]
+    controls = {piece for piece, is_control in tokens if is_control or CONTROL_PIECE.fullmatch(piece)}
+    return describe_pieces("bpe", [*(piece for piece, _ in tokens), *extra_controls], {*controls, *extra_controls})
