@@ -106,7 +106,8 @@ def from_json(data: str | bytes) -> Transcript:
         return typed(part["text"], str), time_of(part["start"]), time_of(part["end"])
 
     def word(part: Any) -> Word:
-        return Word(*span(part), typed(part["confidence"], float, int), typed(part["spaced"], bool))
+        confidence, spaced = typed(part["confidence"], float, int), typed(part["spaced"], bool)
+        return Word(*span(part), confidence, spaced, timed=typed(part.get("timed", True), bool))
 
     try:
         saved = json.loads(data)

@@ -23,6 +23,7 @@ class Word:
     confidence: float
     spaced: bool = True  # False where no space comes before it, as within Chinese and Japanese
     tokens: tuple[Token, ...] = field(default=(), compare=False, repr=False)  # not kept in JSON
+    timed: bool = True  # False where the model gives no word times: it then has those of its whole segment
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,10 @@ class Transcript:
     @property
     def words(self) -> list[Word]:
         return [word for segment in self.segments for word in segment.words]
+
+    @property
+    def has_word_times(self) -> bool:
+        return all(word.timed for word in self.words)
 
     def __str__(self) -> str:
         return self.text

@@ -77,8 +77,8 @@ def to_json(result: Result, parameters: Parameters, model: Model, model_name: st
         }
 
     def token_entry(token: Token) -> dict[str, Any]:
-        t_dtw = token.t0 if parameters.dtw else -1
-        return {"text": token.text, **times(token), "id": token.id, "p": round(token.p, 6), "t_dtw": t_dtw}
+        t_dtw, own_times = token.t0 if parameters.dtw and token.timed else -1, times(token) if token.timed else {}
+        return {"text": token.text, **own_times, "id": token.id, "p": round(token.p, 6), "t_dtw": t_dtw}
 
     def entry(segment: Segment) -> dict[str, Any]:
         tokens = {"tokens": [token_entry(token) for token in segment.tokens]} if full else {}

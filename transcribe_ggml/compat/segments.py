@@ -18,6 +18,7 @@ class Token(NamedTuple):
     t0: int
     t1: int
     p: float
+    timed: bool = True  # False where its times are its segment's
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def tokens_of(word: transcript.Word) -> list[Token]:
             centiseconds(token.start),
             centiseconds(token.end),
             token.probability,
+            word.timed,
         )
         for index, token in enumerate(word.tokens)
     ]
@@ -63,6 +65,9 @@ def wrapped(segments: Iterable[transcript.Segment], parameters: Parameters) -> I
     most_characters, most_tokens = (n if n > 0 else math.inf for n in (parameters.max_len, parameters.max_tokens))
     for segment in segments:
         words = [tokens_of(word) for word in segment.words]
+        if not segment.words[0].timed:  # its parts would have no times
+            yield Segment(tuple(token for word in words for token in word))
+            continue
         line: list[Token] = []
         length = 0
         for unit in words if parameters.split_on_word else ([token] for word in words for token in word):

@@ -35,13 +35,14 @@ class Chunk(NamedTuple):
 class Cutter:
     """A recording of up to `longest` seconds stays whole; a longer one is cut into pieces of up to `usual`.
 
-    For a model that `pads` every piece to the longest, they are kept few.
+    For a model that `pads` every piece to the longest, they are kept few. Only with word times can it use `overlaps`.
     """
 
-    def __init__(self, longest: float, usual: float, pads: bool = False) -> None:
+    def __init__(self, longest: float, usual: float, pads: bool = False, overlaps: bool = True) -> None:
         self.limit, self.usual = (round(seconds * SAMPLE_RATE / STEP) for seconds in (longest, usual))
         self.shortest = self.usual * 3 // 4 if pads else self.usual // 3
         self.dead_silence = DEAD_AIR if pads else DEAD_SILENCE
+        self.overlaps = overlaps
         self.start, self.held = 0, np.empty(0, np.float32)
 
     def cut(self, blocks: Iterable[Array | Gap]) -> Iterator[Chunk]:
@@ -88,6 +89,9 @@ class Cutter:
             if np.isfinite(cost).any():
                 end = first + int(cost.argmin()) + PAUSE // 2
                 return True, end, end
+        if not self.overlaps:
+            end = quietest(level, self.usual // 2, self.usual)
+            return True, end, end
         return True, self.usual, self.usual - 2 * OVERLAP
 
 
@@ -99,8 +103,12 @@ def cut_costs(level: Array, speaking: float) -> Array:
     return np.where(quiet < speaking - PAUSE_DEPTH, around + quiet + ODD_LENGTH * is_odd, np.inf)
 
 
+def quietest(level: Array, first: int, end: int) -> int:
+    return first + int(smoothed(level, PAUSE)[first:end].argmin())
+
+
 def halves(chunk: Chunk) -> list[Chunk]:
     """Cut at the quietest moment of the middle third."""
-    level = smoothed(levels(chunk.samples), PAUSE)
-    cut = STEP * (level.size // 3 + int(level[level.size // 3 : 2 * level.size // 3].argmin()))
+    level = levels(chunk.samples)
+    cut = STEP * quietest(level, level.size // 3, 2 * level.size // 3)
     return [Chunk(chunk.start, chunk.samples[:cut]), Chunk(chunk.start + cut, chunk.samples[cut:])]

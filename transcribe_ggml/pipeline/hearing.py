@@ -16,11 +16,11 @@ from ..audio.levels import SILENT, STEP, TARGET_LEVEL, conditioned, is_steady, l
 from ..families.base import Family, Options, Recognition
 from ..ggml import Array
 from ..nn.silero import WINDOW, SpeechDetector
-from ..text.spelling import has_letters, spell
+from ..text.spelling import Spelled, has_letters, spell
 from ..transcript import Word, joined
 from .batching import TOO_SHORT, batches
 from .chunks import Chunk, halves
-from .words import timed
+from .words import timed, untimed
 
 MOST_ZEROS = 0.12  # a larger share of them at its ends upsets a model's normalisation, and is trimmed
 # dBFS. Parakeet can give nothing at all for clear speech that has very quiet moments. At the second level those sink
@@ -32,6 +32,10 @@ ISLAND_GAP = 1.0  # between words that are judged apart
 MISSING = 1.0  # without a word
 EDGE = 0.25  # around a word, which may still be part of it
 LEAST_SPEECH = 0.4
+SHORTEST_SKIPPING = 4.0  # of speech, in which a model may skip a sentence
+
+# Speech gives about 15 bytes of UTF-8 a second, in Latin letters or Chinese characters alike.
+FEW_BYTES, MORE_TEXT = 9, 1.25
 
 SURE_WORDS, SURE_CONFIDENCE = 4, 0.8
 SECOND_TRY_CONFIDENCE = 0.65  # asked often enough, a model finds words in any murmur
@@ -99,13 +103,19 @@ class Ear:
 
     def checked(self, result: Recognition, chunk: Chunk, level: Array, targets: Sequence[float | None]) -> Heard:
         """Without what the model invented. What it missed is tried alone, at the next level."""
-        words = self.words(result, chunk, level)
+        spelled = self.spelled(result)
         result = replace(result, evidence=None)  # which may hold a decoder's memory
         if not result.is_whole:
             return Heard([word for part in self.again(halves(chunk), result, targets) for word in part], result)
+        if self.family.times_words:
+            words = timed(
+                spelled, chunk.start / SAMPLE_RATE, self.family.frame_seconds, level, chunk.samples.size / SAMPLE_RATE
+            )
+        else:
+            words = self.spanning(spelled, result, chunk, targets)
         words = [word for part in islands(words) if self.is_real(part, chunk, result.is_doubtful) for word in part]
-        # A translation's words do not follow the speech, so the gaps between them mean nothing.
-        if not (words and self.options.translate):
+        # Words that do not follow the speech, such as a translation's, leave gaps that mean nothing.
+        if not (words and (self.options.translate or not self.family.times_words)):
             words += self.recovered(words, result, chunk, targets)
         return Heard(sorted(words, key=lambda word: word.start), result)
 
@@ -126,13 +136,28 @@ class Ear:
         heard = dict(self.hear(parts, [whole.language] * len(parts), targets))
         return [heard[index].words for index in range(len(parts))]
 
-    def words(self, result: Recognition, chunk: Chunk, level: Array) -> list[Word]:
+    def spelled(self, result: Recognition) -> list[Spelled]:
         spelled = spell(result.tokens, self.family.tokenizer)
         if self.options.vocabulary and result.evidence:
             spelled = self.options.vocabulary.apply(spelled, result.tokens, result.evidence)
-        return timed(
-            spelled, chunk.start / SAMPLE_RATE, self.family.frame_seconds, level, chunk.samples.size / SAMPLE_RATE
-        )
+        return spelled
+
+    def spanning(
+        self, spelled: Sequence[Spelled], result: Recognition, chunk: Chunk, targets: Sequence[float | None]
+    ) -> list[Word]:
+        """For a model that gives no word times. They span the chunk's speech, and only their number shows a gap."""
+        speech, start, end = self.probabilities(chunk), chunk.start / SAMPLE_RATE, chunk.end / SAMPLE_RATE
+        if (times := start + np.flatnonzero(speech > NO_SPEECH) * WINDOW / SAMPLE_RATE).size:
+            start, end = max(start, float(times[0]) - EDGE), min(end, float(times[-1]) + EDGE)
+        words = untimed(spelled, start, end)
+        seconds, size = (speech > SPEECH).sum() * WINDOW / SAMPLE_RATE, len(joined(words).encode())
+        if words and seconds >= SHORTEST_SKIPPING and size < FEW_BYTES * seconds:
+            again = [word for part in self.again(halves(chunk), result, targets[:1]) for word in part]
+            return again if len(joined(again).encode()) > MORE_TEXT * size else words
+        return words
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        return np.concatenate([*self.speech(chunk)])
 
     def speech(self, chunk: Chunk) -> Iterable[Array]:
         """The detector's probabilities, in blocks."""
@@ -159,7 +184,7 @@ class Ear:
             if end - start < (MISSING if words else LEAST_SPEECH):
                 continue
             gap = between(chunk, start, end)
-            times = start + np.flatnonzero(np.concatenate([*self.speech(gap)]) > SPEECH) * WINDOW / SAMPLE_RATE
+            times = start + np.flatnonzero(self.probabilities(gap) > SPEECH) * WINDOW / SAMPLE_RATE
             for run in np.split(times, np.flatnonzero(np.diff(times) > ISLAND_GAP) + 1):
                 if run.size * WINDOW >= LEAST_SPEECH * SAMPLE_RATE:
                     yield between(gap, run[0] - 2 * EDGE, run[-1] + 2 * EDGE)

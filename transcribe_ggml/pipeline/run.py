@@ -100,7 +100,8 @@ def transcribe(
         for index, recording in enumerate(recordings):
             begun.append((recording, Draft(ear.options.language)))
             try:
-                for chunk in Cutter(family.longest_seconds, family.chunk_seconds, family.pads_clips).cut(recording):
+                cutter = Cutter(family.longest_seconds, family.chunk_seconds, family.pads_clips, family.times_words)
+                for chunk in cutter.cut(recording):
                     yield index, chunk
             except AudioError as error:
                 failures[index] = error

@@ -8,14 +8,16 @@ from typing import Protocol
 import numpy as np
 
 from ..audio import SAMPLE_RATE
+from ..audio.levels import STEP, levels
 from ..audio.samples import ArrayReader
 from ..errors import TranscribeError
 from ..families.base import Family, Listener
 from ..ggml import Array
+from ..nn.silero import WINDOW
 from ..text.spelling import Token, bare, spell
 from ..transcript import Transcript, Update, Word, joined
-from .chunks import Chunk
-from .hearing import Ear, between
+from .chunks import Chunk, quietest
+from .hearing import NO_SPEECH, Ear, between
 from .run import Draft
 from .seams import SAME_TIME, splice
 from .words import timed
@@ -25,6 +27,9 @@ USUAL_LATENCY = 0.6  # between two passes over the window
 HISTORY = 4.0  # of settled speech that a pass hears again
 AGREED_AGE, OLDEST_DRAFT = 1.6, 4.0  # at which a word settles: if two passes agree on it, and regardless
 LONGEST_STEP = 15.0  # of a large block that one pass takes in
+PHRASE_PAUSE = 0.6
+
+DRAFT_GROWTH = 1.4  # of a phrase between two drafts, so that all of them cost no more than 3.5 passes over it
 
 
 class Engine(Protocol):
@@ -99,14 +104,57 @@ class WindowEngine:
         return now - word.end >= (AGREED_AGE if agreed else OLDEST_DRAFT)
 
 
+class PhraseEngine:
+    """For a model that gives no word times: settles a whole phrase at the pause after it."""
+
+    def __init__(self, ear: Ear, latency: float, draft: Draft) -> None:
+        self.ear, self.latency, self.transcript = ear, latency, draft
+        self.window = Chunk(0, np.empty(0, np.float32))
+        self.looked_to = 0.0
+        self.drafted = 0  # samples of the window
+        self.draft: list[Word] = []
+
+    def feed(self, samples: Array, now: float, last: bool) -> tuple[list[Word], list[Word]]:
+        self.window = Chunk(self.window.start, np.concatenate([self.window.samples, samples]))
+        if now - self.looked_to < self.latency - 1e-6 and not last:
+            return [], self.draft
+        self.looked_to, settled = now, []
+        while end := self.phrase_end(speech := self.ear.probabilities(self.window) > NO_SPEECH, last):
+            start, held = self.window.start, self.window.samples
+            settled += self.hear(Chunk(start, held[:end]))
+            self.window, self.drafted, self.draft = Chunk(start + end, held[end:]), 0, []
+        if speech.any() and self.window.samples.size >= DRAFT_GROWTH * self.drafted:
+            self.draft, self.drafted = self.hear(self.window), self.window.samples.size
+        return settled, self.draft
+
+    def phrase_end(self, speech: Array, last: bool) -> int:
+        """In samples of the window; 0 while it goes on."""
+        size, longest = self.window.samples.size, round(self.ear.family.chunk_seconds * SAMPLE_RATE)
+        pause, spoken = round(PHRASE_PAUSE * SAMPLE_RATE / WINDOW), np.flatnonzero(speech[: longest // WINDOW])
+        before_pauses = spoken[np.diff(spoken, append=min(speech.size, longest // WINDOW)) > pause]
+        if last and size <= longest:
+            return size
+        if before_pauses.size:
+            return int(before_pauses[-1] + pause // 2) * WINDOW
+        if size <= longest:
+            return 0
+        return STEP * quietest(levels(self.window.samples), longest // STEP // 2, longest // STEP)
+
+    def hear(self, chunk: Chunk) -> list[Word]:
+        ((_, heard),) = self.ear.hear([chunk], [self.transcript.expected])
+        self.transcript.note_tags(heard)
+        return heard.words
+
+
 class Stream:
     """Made by `Model.stream`."""
 
     def __init__(self, ear: Ear, sample_rate: int, latency: float | None) -> None:
         self._reader, self._draft = ArrayReader(sample_rate), Draft(ear.options.language)
         listener = None if ear.options.vocabulary else ear.family.listen(ear.options, latency)
+        engine = WindowEngine if ear.family.times_words else PhraseEngine
         self._engine: Engine | None = (
-            NativeEngine(ear.family, listener) if listener else WindowEngine(ear, latency or USUAL_LATENCY, self._draft)
+            NativeEngine(ear.family, listener) if listener else engine(ear, latency or USUAL_LATENCY, self._draft)
         )
         self._samples, self._begun = 0, False
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from ..audio import SAMPLE_RATE
@@ -47,15 +48,28 @@ def parts(word: Spelled, start: float, end: float, offset: float, frame_seconds:
     )
 
 
+def word_confidence(word: Spelled) -> float:
+    return round(min(token.probability for token in word.sounding), 4)
+
+
 def timed(spelled: Sequence[Spelled], offset: float, frame_seconds: float, level: Array, duration: float) -> list[Word]:
     words, steps = [], level.tolist()  # a word's few steps take numpy several times as long
     starts = [min(word.sounding[0].start * frame_seconds, duration - STEP_SECONDS) for word in spelled]
     for word, first, following in zip(spelled, starts, [*starts[1:], duration], strict=False):
         times = extent(steps, first, word.sounding[-1].start * frame_seconds, following)
         start, end = (round(offset + time, 3) for time in times)
-        confidence = round(min(token.probability for token in word.sounding), 4)
         tokens = parts(word, start, end, offset, frame_seconds)
-        words.append(Word(word.text, start, end, confidence, word.spaced, tokens))
+        words.append(Word(word.text, start, end, word_confidence(word), word.spaced, tokens))
+    return words
+
+
+def untimed(spelled: Sequence[Spelled], start: float, end: float) -> list[Word]:
+    """Words of which it is only known that all of them lie between these times."""
+    start, end = round(start, 3), round(end, 3)
+    words = []
+    for word in spelled:
+        tokens = tuple(replace(token, end=end) for token in parts(word, start, end, start, 0))
+        words.append(Word(word.text, start, end, word_confidence(word), word.spaced, tokens, timed=False))
     return words
 
 
@@ -75,6 +89,8 @@ class Segmenter:
 
     def ends_before(self, word: Word) -> bool:
         previous = self.words[-1]
+        if not word.timed:  # nothing tells where one of a chunk's sentences ends
+            return word.start != previous.start
         sentence = SENTENCE_END.search(previous.text) and not ABBREVIATION.fullmatch(previous.text)
         return (
             bool(sentence)

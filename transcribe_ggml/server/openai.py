@@ -94,7 +94,7 @@ def verbose(transcript: Transcript, keywords: dict[str, Any], with_words: bool) 
         }
 
     translated = keywords.get("translate")
-    code = "en" if translated else transcript.language or "unknown"
+    code = "en" if translated is True else translated or transcript.language or "unknown"
     result = {
         "task": "translate" if translated else "transcribe",
         "language": LANGUAGE_NAMES.get(code, code),
@@ -103,7 +103,10 @@ def verbose(transcript: Transcript, keywords: dict[str, Any], with_words: bool) 
         "segments": [described(index, segment) for index, segment in enumerate(transcript.segments)],
     }
     if with_words:
-        result["words"] = [{"word": word.text, "start": word.start, "end": word.end} for word in transcript.words]
+        timed = (word for word in transcript.words if word.timed)
+        result["words"] = [{"word": word.text, "start": word.start, "end": word.end} for word in timed]
+    if not transcript.has_word_times:
+        result["has_word_times"] = False
     return result
 
 

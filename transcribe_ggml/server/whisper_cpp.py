@@ -88,7 +88,7 @@ def described(index: int, segment: Segment, parameters: Parameters, token_times:
         return {"start": part.t0 / 100, "end": part.t1 / 100}
 
     def word(token: Token) -> dict[str, Any]:
-        timing = times(token) | {"t_dtw": token.t0 if parameters.dtw else -1} if token_times else {}
+        timing = times(token) | {"t_dtw": token.t0 if parameters.dtw else -1} if token_times and token.timed else {}
         return {"word": token.text, **timing, "probability": token.p}
 
     return {

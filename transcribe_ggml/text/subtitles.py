@@ -1,5 +1,6 @@
 """Words laid out as cues that can be read in the time that they are shown."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ class Cue(NamedTuple):
     start: float
     end: float
     lines: tuple[str, ...]
+    longest: float = LONGEST_CUE  # that it may stay
 
 
 def width(text: str) -> int:
@@ -79,6 +81,14 @@ def pieces(word: Word) -> Iterator[Word]:
         yield replace(word, text=text[i : i + size], start=start, end=end, spaced=word.spaced and not i)
 
 
+def wrapped(words: Sequence[Word]) -> tuple[str, ...]:
+    """On as many lines as they take."""
+    if laid_out := lines(words):
+        return laid_out
+    place = breaks(words)[0]
+    return wrapped(words[:place]) + wrapped(words[place:])
+
+
 def cues(segments: Sequence[Segment]) -> list[Cue]:
     found: list[Cue] = []
     for segment in segments:
@@ -87,12 +97,15 @@ def cues(segments: Sequence[Segment]) -> list[Cue]:
             for word in segment.words or [Word(segment.text, segment.start, segment.end, 1)]
             for piece in pieces(word)
         ]
+        if words and not words[0].timed:  # so no part of the segment has times of its own
+            found.append(Cue(segment.start, segment.end, wrapped(words), longest=math.inf))
+            continue
         starts = [i for i, word in enumerate(words) if not i or word.start - words[i - 1].end >= PAUSE]
         for first, stop in pairwise([*starts, len(words)]):
             found += split(words[first:stop])
     timed: list[Cue] = []
     for cue, following in zip(found, [*(cue.start for cue in found[1:]), float("inf")], strict=False):
         start = round(max(cue.start, timed[-1].end if timed else 0), 3)
-        end = min(max(cue.end, min(cue.end + LINGER, start + SHORTEST_CUE)), following, start + LONGEST_CUE)
+        end = min(max(cue.end, min(cue.end + LINGER, start + SHORTEST_CUE)), following, start + cue.longest)
         timed.append(Cue(start, round(max(end, start + 0.001), 3), cue.lines))
     return timed

@@ -88,7 +88,7 @@ function follow() {
   const following = current && isInView(current.span); // whoever has scrolled away is reading something else
   current?.span.classList.remove("current");
   current = audio.paused && !audio.currentTime ? null : word;
-  current?.span.classList.add("current");
+  if (current?.timed) current.span.classList.add("current");
   if (following) current?.span.scrollIntoView({ block: "nearest" });
 }
 
