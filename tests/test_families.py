@@ -12,6 +12,7 @@ from transcribe_ggml import ggml
 from transcribe_ggml.checkpoints.quantize import QUANTS
 
 QUANT_ERROR = {"f32": 1e-4, "f16": 0.005, "bf16": 0.03, "q8_0": 0.06, "q6_k": 0.12, "q5_k_m": 0.2, "q4_k_m": 0.35}
+PEER_OPTIONS = {"canary": {"language": "de"}, "fun_asr_nano": {"itn": "on"}}  # where its defaults are not ours
 
 
 @pytest.fixture(params=FAMILIES, ids=lambda family: family.name)
@@ -59,11 +60,11 @@ def test_transcribe_cpp_loads_our_gguf(reference, quant, tmp_path):
     assert QUANTS[quant].matrices in stored
     with transcribe_cpp.Model(path) as peer, peer.session(n_threads=1) as session:
         greedy = transcribe_cpp.WhisperRunOptions(temperature_inc=0) if reference.name == "whisper" else None
-        theirs = session.run(samples, timestamps="none", family=greedy).text
+        theirs = session.run(samples, timestamps="none", family=greedy, **PEER_OPTIONS.get(reference.name, {})).text
     assert theirs
     if quant == "f32":  # random weights leave near ties, which coarser rounding decides either way
-        model = tg.load(path)
-        spellings = map(model._family.tokenizer.spelling, run(model, samples)[1][0])
+        model, language = tg.load(path), PEER_OPTIONS.get(reference.name, {}).get("language")
+        spellings = map(model._family.tokenizer.spelling, run(model, samples, language=language)[1][0])
         assert b"".join(spellings).decode().split() == theirs.split()
 
 

@@ -2,12 +2,14 @@
 
 from .common import randomize as randomize
 from .common import sentencepiece_model as sentencepiece_model
-from .granite import Granite5
+from .granite import Granite4, Granite5
+from .multitask import Canary, Cohere
 from .parakeet import Nemotron, ParakeetCtc, ParakeetRnnt, ParakeetTdt
-from .sanm import SenseVoice
+from .sanm import FunAsrNano, SenseVoice
 from .whisper import Whisper
 
-FAMILIES = [Granite5, ParakeetTdt, ParakeetRnnt, ParakeetCtc, Nemotron, SenseVoice, Whisper]
+GENERATING = [Cohere, Canary, FunAsrNano, Granite4]
+FAMILIES = [Granite5, ParakeetTdt, ParakeetRnnt, ParakeetCtc, Nemotron, SenseVoice, Whisper, *GENERATING]
 
 
 def silero():
