@@ -12,7 +12,7 @@ from .common import with_model
 
 API_KEY_VARIABLE = "TRANSCRIBE_GGML_API_KEY"
 SERVER_PACKAGES = ("prometheus_client", "python_multipart", "starlette", "uvicorn", "websockets")
-POSITIVE = click.FloatRange(0, min_open=True)
+POSITIVE = click.FloatRange(0, 1e9, min_open=True)
 
 
 def origins(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
