@@ -12,6 +12,7 @@ from .native import Pointer, ffi, ggml_shape, lib
 from .tensor import Constant, Tensor, constant
 
 MANY_ROWS = 64  # with fewer, a product waits for its weights, and so the smallest are the fastest
+MANY_KEYS = 1024  # from which plain attention's scores outgrow a CPU's caches
 UNARY = {
     "relu": lib.ggml_relu,
     "silu": lib.ggml_silu,
@@ -205,7 +206,8 @@ class StockLowering(Lowering):
         q, k, v, position_queries, positions, lengths, starts, heads, span = arguments
         if (key := ("keys", q.shape[:2], k.shape[1], span, lengths, starts)) not in self.shared:
             self.shared[key] = key_mask(*key[1:])
-        is_flash = self.forms.attention == "flash" and self.has_flash(q.shape[-1] // heads)
+        is_large = k.shape[1] >= MANY_KEYS and not (positions or self.overrides.attention)
+        is_flash = (self.forms.attention == "flash" or is_large) and self.has_flash(q.shape[-1] // heads)
         form = flash_attention if is_flash else plain_attention
         return self.expand(stock_attention(q, k, v, position_queries, positions, self.shared[key], heads, span, form))
 
