@@ -13,10 +13,10 @@ USUAL_LEVELS, TARGET_LEVEL = (-42.0, 0.0), -22.0
 
 def levels(samples: Array) -> Array:
     """dBFS of each step, whatever its offset."""
-    steps = (
-        np.pad(samples, (0, -samples.size % STEP), "edge").reshape(-1, STEP) if samples.size else np.empty((0, STEP))
-    )
-    return np.asarray(10 * np.log10(np.maximum(steps.var(1), 10 ** (SILENT / 10))))
+    steps = (np.pad(samples, (0, -samples.size % STEP), "edge") if samples.size % STEP else samples).reshape(-1, STEP)
+    moves = steps - steps[:, :1]  # several times as fast as numpy's own variance, and exact for a constant
+    variance = np.einsum("st,st->s", moves, moves) / STEP - (np.einsum("st->s", moves) / STEP) ** 2
+    return np.asarray(10 * np.log10(np.maximum(variance, 10 ** (SILENT / 10))))
 
 
 def windows(values: Array, size: int) -> Array:
@@ -38,9 +38,11 @@ def dead_air(level: Array, steady_steps: int, silent_steps: int) -> Array:
     """Which steps lie in a stretch that is steady, or digitally silent, for so long."""
     dead = np.zeros(level.size, bool)
     if level.size >= steady_steps:
-        flat = np.ptp(windows(smoothed(level, 5), steady_steps), axis=1) < STEADY_RANGE
-        dead |= windows(np.pad(flat, steady_steps - 1), steady_steps).any(1)
-    if level.size >= silent_steps:
+        around = smoothed(level, 5)
+        if (np.ptp(windows(around, steady_steps // 2)[:: steady_steps // 2], axis=1) < STEADY_RANGE).any():  # rarely
+            flat = np.ptp(windows(around, steady_steps), axis=1) < STEADY_RANGE
+            dead |= windows(np.pad(flat, steady_steps - 1), steady_steps).any(1)
+    if np.count_nonzero(level <= SILENT + 1) >= silent_steps:
         silent = windows(level <= SILENT + 1, silent_steps).all(1)
         dead |= windows(np.pad(silent, silent_steps - 1), silent_steps).any(1)
     return dead
