@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -24,7 +25,8 @@ class Hypothesis:
     """Where decoding stands, so that it can go on when more frames come."""
 
     state: Array  # [2 * layers + 1, width]: each layer's hidden and cell state, then the prediction
-    last: int | None  # a token that the predictor has yet to see
+    last: int  # the newest token
+    before: Array  # the state before the predictor sees it; `state` too, until it has
     trail: list[Array] | None = None  # if kept, the state before each token
     frame: int = 0
     symbols: int = 0  # emitted at this frame
@@ -45,28 +47,32 @@ class Transducer:
 
     def start(self, keeps_trail: bool = False) -> Hypothesis:
         state = np.zeros((2 * self.layers + 1, self.width), np.float32)
-        return Hypothesis(state, self.blank, [] if keeps_trail else None)
+        return Hypothesis(state, self.blank, state, [] if keeps_trail else None)
 
     def project(self, encoded: Tensor) -> Tensor:
         """The encoder's share of the joint network, which is the same at every step."""
         return linear(self.w.joint.enc, encoded)
 
-    def predict(self, x: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+    def predict(self, x: Tensor, state: Tensor) -> Tensor:
         updated: list[Tensor] = []
         for layer in range(self.layers):
             x, cell = lstm(self.w.pred.lstm[layer], x, state[:, 2 * layer], state[:, 2 * layer + 1])
             updated += [x, cell]
-        return *updated, linear(self.w.joint.pred, x)
+        return reduce(ggml.concat, [*updated, linear(self.w.joint.pred, x)]).reshape(*state.shape)
 
     def after(self, backend: Backend, states: Sequence[Array], tokens: Sequence[int]) -> Array:
         embedded = self.w.pred.embed.weight.rows(bucketed(backend, tokens))
-        return np.stack(backend.run(self.predict, embedded, bucketed(backend, states)), 1)[: len(tokens)]
+        return backend.run(self.predict, embedded, bucketed(backend, states))[: len(tokens)]
 
     def join(self, summed: Tensor) -> Tensor:
         """From the sum of both shares: the likeliest token and its probability, then the same for the duration."""
         logits = linear(self.w.joint.out, ggml.relu(summed))
         tokens = ggml.likeliest(logits[..., : self.classes])
         return ggml.concat(tokens, ggml.likeliest(logits[..., self.classes :])) if self.durations else tokens
+
+    def step(self, x: Tensor, before: Tensor, windows: Tensor) -> tuple[Tensor, ...]:
+        state = self.predict(x, before)
+        return state, self.join(windows + state[:, -1:])
 
     def decode(
         self, backend: Backend, hypotheses: Sequence[Hypothesis], clips: Sequence[Array], first: int = 0
@@ -76,13 +82,16 @@ class Transducer:
         ends = [first + len(clip) for clip in clips]
         filled = [np.pad(clip, ((0, WINDOW), (0, 0))) for clip in clips]
         while active := [(i, h) for i, h in enumerate(hypotheses) if h.frame < ends[i]]:
-            if behind := [(h, h.last) for _, h in active if h.last is not None]:
-                states = self.after(backend, [h.state for h, _ in behind], [token for _, token in behind])
-                for (h, _), state in zip(behind, states, strict=True):
-                    h.state, h.last = state, None
-            summed = [filled[i][h.frame - first :][:WINDOW] + h.state[-1] for i, h in active]
-            choices = backend.run(self.join, bucketed(backend, summed))[: len(active)]
-            for (i, h), window in zip(active, choices.tolist(), strict=True):
+            rows = bucketed(backend, active)
+            windows = [filled[i][h.frame - first : h.frame - first + WINDOW] for i, h in rows]
+            if any(h.state is h.before for _, h in active):  # one run serves all: the others get their states again
+                embedded = self.w.pred.embed.weight.rows([h.last for _, h in rows])
+                states, choices = backend.run(self.step, embedded, [h.before for _, h in rows], windows)
+                for (_, h), state in zip(active, states, strict=False):
+                    h.state = state
+            else:
+                choices = backend.run(self.join, np.add(windows, [h.state[-1:] for _, h in rows]))
+            for (i, h), window in zip(active, choices.tolist(), strict=False):
                 found[i] += self.advance(h, window[: ends[i] - h.frame])
         return found
 
@@ -96,7 +105,7 @@ class Transducer:
             if step or label == self.blank or h.symbols >= self.most_symbols:
                 h.frame, h.symbols = frame + max(1, step), 0
             if label != self.blank:
-                h.last = int(label)
+                h.last, h.before = int(label), h.state
                 if h.trail is not None:
                     h.trail.append(h.state)
                 return [Token(h.last, frame, frame + max(1, step), probability)]
