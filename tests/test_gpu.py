@@ -148,7 +148,7 @@ def test_the_self_check_notices_a_planted_fault(gpu, monkeypatch):
         return self.call(stock.lib.ggml_relu, node) if self.device.is_gpu else node
 
     monkeypatch.setattr(stock.StockLowering, "product", faulty)
-    assert "matrix product" in selfcheck.fault(device)
+    assert "product" in selfcheck.fault(device)
 
 
 def test_a_driver_is_refused_if_its_cooperative_matrices_are_wrong(gpu, tiny_gguf):
@@ -157,10 +157,10 @@ def test_a_driver_is_refused_if_its_cooperative_matrices_are_wrong(gpu, tiny_ggu
     script = (
         "import sys, numpy as np, transcribe_ggml as tg\n"
         "from transcribe_ggml import ggml\n"
-        "x = np.random.default_rng(1).standard_normal((100, 512))\n"
-        "weight = ggml.constant(x[:96], 'q8_0')\n"
-        "got = ggml.Backend(next(ggml.device.gpus(sys.argv[2]))).run(lambda x: ggml.linear(x, weight), x)\n"
-        "print(np.allclose(got, x @ weight.numpy().T, atol=2))\n"
+        "x = np.random.default_rng(1).standard_normal((160, 512))\n"
+        "weight, backend = ggml.constant(x, 'q8_0'), ggml.Backend(next(ggml.device.gpus(sys.argv[2])))\n"
+        "products = {rows: backend.run(lambda x: ggml.linear(x, weight), x[:rows]) for rows in (75, 91, 138)}\n"
+        "print(all(np.allclose(got, x[:rows] @ weight.numpy().T, atol=2) for rows, got in products.items()))\n"
         "try:\n"
         "    print(tg.load(sys.argv[1], device=sys.argv[2]).device.is_gpu)\n"
         "except tg.DeviceError as error:\n"

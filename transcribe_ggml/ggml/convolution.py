@@ -34,21 +34,22 @@ def stock_conv(
 ) -> Tensor:
     """Built from ggml's 2-D operations in F32, since its 1-D convolutions round their input to F16."""
     batch, *extent, channels = out.shape
-    # With one channel or one column, ggml cannot tell that the channels come last.
-    is_direct = not im2col and min(x.shape[-2:]) > 1
-    both = min(padding) if is_direct else 0  # the direct operation pads both ends alike
-    for axis in range(1, x.ndim - 1):
-        x = pad(x, axis, padding[0] - both, padding[1] - both)
+    both = min(padding)  # ggml's operations pad both ends alike
+    rest, edges = (padding[0] - both, padding[1] - both), (both * (x.ndim == 4), both)
     if x.ndim == 3:
         x, kernel, extent = x[:, None], kernel[None], [1, *extent]
-    if is_direct:
-        result = Tensor("direct_conv", (batch, *extent, channels), (x, kernel), stride, both * (out.ndim == 4), both)
+    _, height, width, planes = x.shape
+
+    def filled(image: Tensor, rows: int) -> Tensor:
+        return pad(pad(image, rows, *rest) if out.ndim == 4 else image, rows + 1, *rest)
+
+    if not im2col and min(width, planes) > 1:  # with one column or channel, ggml cannot tell that channels come last
+        result = Tensor("direct_conv", (batch, *extent, channels), (filled(x, 1), kernel), stride, *edges)
     else:
-        _, height, width, planes = x.shape
-        image = x.reshape(batch, height * width, planes).mT.reshape(batch * planes, 1, height, width)
-        taps = kernel.size // channels
+        by_plane = x.reshape(batch, height * width, planes).mT if planes > 1 else x
+        image, taps = filled(by_plane.reshape(batch * planes, 1, height, width), 2), kernel.size // channels
         filters = kernel.reshape(taps, channels).mT.reshape(channels, 1, *kernel.shape[:2])
-        patches = Tensor("im2col", (batch * planes, *extent, taps), (image, filters), stride)
+        patches = Tensor("im2col", (batch * planes, *extent, taps), (image, filters), stride, *edges)
         if planes == 1:
             return linear(patches, filters.reshape(channels, taps), bias).reshape(*out.shape)
         convolved = patches.reshape(batch, channels, -1, taps) @ filters.reshape(channels, taps, 1)

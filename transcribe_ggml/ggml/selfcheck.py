@@ -8,14 +8,15 @@ from collections.abc import Callable
 import numpy as np
 
 from . import ops
-from .attention import Span, attention
+from .attention import Span, attention, within
 from .backend import Backend
+from .cache import ROUND_SLOTS, Cache, attend
 from .convolution import depthwise_conv
 from .device import Device, gpus
 from .tensor import Tensor, constant
 
 TOLERANCE = 0.03  # relative; rounding to int8 or bf16 costs under a third of it
-FRAMES, WIDTH, HEADS = 72, 256, 4
+FRAMES, WIDTH, OUTPUTS, HEADS = 100, 256, 96, 4  # a driver may be right on whole tiles, and wrong at their edges
 TIMED_SECONDS = 0.3  # a card takes a moment to raise its clock
 
 
@@ -24,16 +25,24 @@ def sample(*shape: int, dtype: str = "f32") -> Tensor:
 
 
 def product(dtype: str, rows: int) -> Callable[[Tensor, Tensor], Tensor]:
-    return lambda x, _: ops.linear(x[0, :rows], sample(WIDTH, WIDTH, dtype=dtype))
+    return lambda x, _: ops.linear(x[0, :rows], sample(OUTPUTS, WIDTH, dtype=dtype))
 
 
 # Each kind of kernel that the models lean on, as a function of a batch and its lengths.
 TRIALS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    **{f"{dtype} matrix product": product(dtype, FRAMES) for dtype in ("q8_0", "f16", "f32")},
-    **{f"{dtype} vector product": product(dtype, 1) for dtype in ("q8_0", "f16", "f32")},
+    **{
+        f"{dtype} product of {rows} rows": product(dtype, rows)
+        for dtype in ("q8_0", "f16", "f32")
+        for rows in (FRAMES, 20, 1)
+    },
     "attention": lambda x, lengths: attention(
         x * 0.3, x, x, HEADS, span=Span(FRAMES), positions=sample(2 * FRAMES - 1, WIDTH), lengths=lengths
     ),
+    "attention over a cache": lambda x, lengths: attend(
+        x[:, :1] * 0.3, Cache(2, FRAMES, WIDTH, HEADS).storing(x, x), within(lengths, ROUND_SLOTS)[:, None]
+    ),
+    "gate": lambda x, _: ops.glu(x) + x[..., : WIDTH // 2] + x[..., WIDTH // 2 :],
+    "subsampling": lambda x, _: depthwise_conv(x.reshape(2, FRAMES, 8, -1), sample(3, 3, WIDTH // 8), None, 2, (1, 1)),
     "convolution": lambda x, _: depthwise_conv(x, sample(9, WIDTH), padding=(4, 4)),
     "normalisation": lambda x, _: ops.softmax(ops.silu(ops.layer_norm(x, sample(WIDTH) * 16, sample(WIDTH)))),
     "argmax": lambda x, _: ops.likeliest(x),

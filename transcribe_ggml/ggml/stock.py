@@ -93,23 +93,19 @@ class StockLowering(Lowering):
 
     def lower_linear(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Pointer:
         count, depth = x.size // x.shape[-1], x.shape[-1]
-        rows = self.reshaped(self.dense(x), (count, depth))
-        if (
-            isinstance(weight, Constant)
-            and weight.is_quantized
-            and self.forms.products == "bf16"
-            and count >= MANY_ROWS
-        ):
-            matrix = self.stored_as(weight, "bf16")
-        else:
-            matrix = self.dense(weight)
+        rows, matrix = self.reshaped(self.dense(x), (count, depth)), self.matrix(weight, count)
         if isinstance(weight, Pointwise) and self.forms.pointwise == "im2col":
+            pixels = self.reshaped(rows, (count, depth, 1, 1))
             kernel = self.call(lib.ggml_new_tensor_4d, lib.GGML_TYPE_F32, 1, 1, depth, 1)  # only its shape is read
-            dtype = lib.GGML_TYPE_F16 if matrix.type == lib.GGML_TYPE_F16 else lib.GGML_TYPE_F32
-            rows = self.reshaped(
-                self.patches(self.reshaped(rows, (count, depth, 1, 1)), kernel, 1, dtype), (count, depth)
-            )
+            dtype = matrix.type if matrix.type == lib.GGML_TYPE_F16 else lib.GGML_TYPE_F32
+            patches = self.call(lib.ggml_im2col, kernel, pixels, 1, 1, 0, 0, 1, 1, True, dtype)
+            rows = self.call(lib.ggml_reshape_4d, patches, depth, count, 1, 1)
         return self.reshaped(self.biased(self.product(matrix, rows), bias), out.shape)
+
+    def matrix(self, weight: Tensor, rows: int) -> Pointer:
+        if isinstance(weight, Constant) and weight.is_quantized and self.forms.products == "bf16" and rows >= MANY_ROWS:
+            return self.stored_as(weight, "bf16")
+        return self.dense(weight)
 
     def lower_layer_norm(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Pointer:
         normal = self.call(lib.ggml_norm, self.dense(x), epsilon)
@@ -193,11 +189,9 @@ class StockLowering(Lowering):
         node = self.call(lib.ggml_conv_2d_dw_direct, filters, image, stride, stride, *padding[::-1], 1, 1)
         return self.call(lib.ggml_permute, node, 1, 2, 0, 3)
 
-    def patches(self, image: Pointer, filters: Pointer, stride: int, dtype: int) -> Pointer:
-        return self.call(lib.ggml_im2col, filters, image, stride, stride, 0, 0, 1, 1, True, dtype)
-
-    def lower_im2col(self, out: Tensor, image: Tensor, filters: Tensor, stride: int) -> Pointer:
-        return self.patches(self.dense(image), self.dense(filters), stride, lib.GGML_TYPE_F32)
+    def lower_im2col(self, out: Tensor, image: Tensor, filters: Tensor, stride: int, *padding: int) -> Pointer:
+        settings = (stride, stride, *padding[::-1], 1, 1, True, lib.GGML_TYPE_F32)
+        return self.call(lib.ggml_im2col, self.dense(filters), self.dense(image), *settings)
 
     def has_flash(self, width: int) -> bool:
         return width in FLASH_WIDTHS or not self.device.is_gpu
