@@ -15,8 +15,10 @@ from speech import RATE, SENTENCES, babble, silence, speak, words
 
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
+from transcribe_ggml.experiments.bench import bench
 from transcribe_ggml.families.base import Options
 from transcribe_ggml.ggml import selfcheck, stock
+from transcribe_ggml.ggml.profile import Profile
 from transcribe_ggml.pipeline import batching
 
 # Naming them makes their absence a failure, and not a reason to skip.
@@ -131,6 +133,17 @@ def test_what_a_device_lacks_runs_on_the_cpu_and_is_reported(gpu, rng, monkeypat
     for _ in range(3):
         assert relative_error(backend.run(network, x), ggml.Backend(kernels="stock").run(network, x)) < FLOAT_ERROR
     assert backend.fallbacks == {"FLASH_ATTN_EXT"}
+    backend.profile = Profile()
+    assert relative_error(backend.run(network, x), ggml.Backend(kernels="stock").run(network, x)) < FLOAT_ERROR
+    assert (backend.profile["FLASH_ATTN_EXT"].nodes, backend.profile["MUL_MAT"].seconds > 0) == (1, True)
+
+
+def test_compare_and_bench(gpu, built):
+    side, decoding = f"{built(Whisper).path},f32,{gpu}", tg.Decoding(temperature_step=0)
+    result = tg.compare(babble(1.9), side.replace(f",{gpu}", ",cpu"), side, repeats=1, decoding=decoding)
+    assert (result.diverges, 0 < result.layers["logits"] < FLOAT_ERROR) == (None, True)
+    costs = bench(babble(1.9), side, 1, decoding=decoding)
+    assert (costs.side.fallbacks, costs.operations["MUL_MAT"].seconds > 0) == ([], True)
 
 
 def test_a_type_without_gpu_kernels_is_widened(gpu, rng):

@@ -42,10 +42,8 @@ class Lockstep:
     def record(self, run: Callable[..., Any], function: Callable[..., Any], *arrays: Any) -> Run:
         self.taps.clear()
         results = run(function, *arrays)
-        shapes = [x.shape for x in (results if isinstance(results, tuple) else [results])]
-        return Run(
-            (name_of(function), shapes, {name: x.shape for name, x in self.taps.items()}), results, {**self.taps}
-        )
+        outputs = (*(results if isinstance(results, tuple) else [results]), *self.taps.values())
+        return Run((name_of(function), [*self.taps], [x.shape for x in outputs]), results, {**self.taps})
 
     def lead(self, *call: Any) -> Any:
         self.runs.append(self.record(*call))
