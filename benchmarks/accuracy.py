@@ -37,7 +37,11 @@ def singly(model, args):
         texts |= {clip["audio"]: result.text for clip, result in zip(clips, results, strict=True)}
     if args.compare:
         others = json.loads(args.compare.read_bytes())
-        print(f"{sum(text == others[name] for name, text in texts.items())} of {len(texts)} texts are identical")
+        both = [clip for clip in corpus.clips(args.corpus, args.languages) if clip["audio"] in others]
+        print(f"{sum(texts[c['audio']] == others[c['audio']] for c in both)} of {len(both)} texts are identical")
+        english = [clip for clip in both if clip["language"] == "en"]
+        rates = (error_rate([c["text"] for c in english], [t[c["audio"]] for c in english]) for t in (texts, others))
+        print("English WER on those: {:.2f} here, {:.2f} there".format(*rates))
     if args.output:
         args.output.write_text(json.dumps(texts, indent=0))
 
