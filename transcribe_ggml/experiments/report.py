@@ -47,6 +47,8 @@ def labels(comparison: Comparison) -> list[str]:
 
 def speed_verdict(comparison: Comparison) -> str:
     ratio = comparison.speedup
+    if ratio.least == ratio.most:
+        return f"in a single round, A's time is {ratio.median:.2f} times B's"
     if ratio.least <= 1 <= ratio.most:
         return f"neither is clearly faster (A's time is {ratio.least:.2f} to {ratio.most:.2f} times B's)"
     least, median, most = sorted(x if ratio.median > 1 else 1 / x for x in (ratio.least, ratio.median, ratio.most))
@@ -79,7 +81,7 @@ def words_section(comparison: Comparison) -> str:
 def layers_section(comparison: Comparison) -> str:
     layers, diverges = comparison.layers, comparison.diverges
     if not layers:
-        return "Layers: no taps in common."
+        return "Layers: nothing to compare, as the networks differ or the recording is silent."
     if not any(layers.values()):
         return f"Layers: all {len(layers)} taps are identical."
     rows = []
