@@ -50,6 +50,7 @@ class FunAsrNano(audio_llm.AudioLanguageModel):
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
         self.config = funasr.encoder_config(file.metadata, f"{self.prefix}.encoder")
+        self.languages = (*dict.fromkeys([*self.languages, *LANGUAGE_NAMES]),)  # a model card may list fewer
         self.frontend = funasr.Frontend(file.metadata)
         self.frame_seconds = self.frontend.frame_seconds
         self.adaptor = section(file.metadata, f"{self.prefix}.adaptor")
