@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import transcribe_cpp
+from click.testing import CliRunner
 from huggingface_hub import hf_hub_download
-from speech import RATE, SENTENCES, hiss, music, silence, speak, words
+from speech import RATE, SENTENCES, hiss, music, save, silence, speak, words
 from tokenizers import Tokenizer
 
 import transcribe_ggml as tg
 from transcribe_ggml.checkpoints.resolve import open_gguf
+from transcribe_ggml.cli import main
 from transcribe_ggml.families import generating
 from transcribe_ggml.families.whisper import non_speech_tokens
 from transcribe_ggml.text.spelling import Token, spell
@@ -105,3 +107,9 @@ def test_the_rule_for_non_speech_tokens_gives_the_published_list(name):
     settings = json.loads(Path(hf_hub_download(f"openai/{name}", "generation_config.json")).read_bytes())
     published = [token for token in settings["suppress_tokens"] if token < family.end]
     assert set(map(family.tokenizer.spelling, set(non_speech_tokens(family.tokenizer)) ^ set(published))) <= {b"}}}"}
+
+
+def test_the_command_translates_with_a_beam(tmp_path):
+    arguments = ["-m", "whisper-base", "--translate", "en", "--beam-size", "3", "--prompt", "A trip."]
+    result = CliRunner().invoke(main, [*arguments, str(save(speak(GERMAN, "de"), tmp_path / "rede.wav"))])
+    assert result.exit_code == 0 and "morning" in words(result.stdout)

@@ -28,6 +28,7 @@ from .pipeline.stream import Stream
 from .transcript import Progress, Transcript
 
 LONGEST_LATENCY = 10.0
+MOST_SUGGESTIONS = 5
 
 
 class Model:
@@ -164,7 +165,11 @@ class Model:
         code = language_code(language)
         if self.languages and code not in self.languages:
             others = [name for name, alias in aliases().items() if code in alias.languages]
-            advice = f"use {' or '.join(others)}" if others else f"choose from {', '.join(self.languages)}"
+            advice = (
+                f"use {' or '.join(others[:MOST_SUGGESTIONS])}"
+                if others
+                else f"choose from {', '.join(self.languages)}"
+            )
             raise ModelError(f"this model does not know the language {language!r}; {advice}")
         return code
 
@@ -183,7 +188,7 @@ def load(
     kernels: str = "tuned",
     forms: Forms | None = None,
 ) -> Model:
-    """`model` is an alias, a Hub repository, a checkpoint folder, or a .gguf or .nemo file."""
+    """`model` is an alias, a Hub repository, a checkpoint folder, or a .gguf, .nemo or whisper.cpp .bin file."""
     backend = Backend(choose_device(device), threads, kernels, forms)  # refuses before anything is downloaded
     file = open_gguf(model, quant)
     if backend.device.is_gpu:

@@ -18,6 +18,8 @@ from .live import live
 from .serve import serve
 from .transcribe import transcribe
 
+MOST_LANGUAGES_LISTED = 30
+
 
 class Commands(click.Group):
     """Transcribes unless another command is named, and reports our errors in one line."""
@@ -79,7 +81,9 @@ def list_models() -> None:
     rows = [("ALIAS", "PARAMETERS", "LICENCE", "CACHED", "LANGUAGES")]
     for name, alias in resolve.aliases().items():
         cached = " ".join(resolve.cached_quants(alias)) or "-"
-        rows.append((name, f"{alias.parameters / 1e6:.0f}M", alias.licence, cached, " ".join(alias.languages)))
+        count = len(alias.languages)
+        languages = " ".join(alias.languages) if count <= MOST_LANGUAGES_LISTED else f"{count} languages"
+        rows.append((name, f"{alias.parameters / 1e6:.0f}M", alias.licence, cached, languages))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -51,5 +51,8 @@ def server() -> Callable[..., None]:
 def serve(load: Callable[..., Model], listening: dict[str, Any], **options: Any) -> None:
     """Serve OpenAI's and whisper-server's APIs, live audio, and a page for the browser."""
     model = click.get_current_context().params["model"]
-    settings = Settings(**options, parameters=Settings.parameters.updated({"language": listening["language"]}))
+    defaults = {name: listening[name] for name in ("language", "prompt")} | {
+        "translate": listening["translate"] == "en"
+    }
+    settings = Settings(**options, parameters=Settings.parameters.updated(defaults))
     server()(settings, load, model, listening, lambda url: click.echo(f"Listening at {url}", err=True))

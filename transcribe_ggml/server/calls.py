@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from starlette.requests import Request
@@ -86,7 +87,8 @@ def listening(service: Service, fields: Fields) -> dict[str, Any]:
         keywords["prompt"] = prompt
     if fields.flag("translate"):
         keywords["translate"] = True
-    return keywords | {"decoding": Decoding(temperature=fields.number("temperature", 0))}
+    decoding = replace(keywords.get("decoding") or Decoding(), temperature=fields.number("temperature", 0))
+    return keywords | {"decoding": decoding}
 
 
 class Endpoint:
