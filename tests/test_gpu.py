@@ -19,6 +19,7 @@ from transcribe_ggml.experiments.bench import bench
 from transcribe_ggml.families.base import Options
 from transcribe_ggml.ggml import selfcheck, stock
 from transcribe_ggml.ggml.profile import Profile
+from transcribe_ggml.nn.silero import SpeechDetector
 from transcribe_ggml.pipeline import batching
 
 # Naming them makes their absence a failure, and not a reason to skip.
@@ -98,9 +99,9 @@ def test_a_long_recording_is_batched_and_keeps_its_order(gpu, built, family):
     samples = np.concatenate([part for seed in range(10) for part in (babble(1 + seed % 3 / 2, seed), silence(1.2))])
     texts, reports = [], []
     for model in both(built(family).path, gpu, quant="f32"):
-        model._parts = model._family, lambda samples: np.array([0.5])  # neither speech nor none: one attempt
         model._family.chunk_seconds = 8
         with (
+            mock.patch.object(SpeechDetector, "blocks", lambda *_: [np.array([0.5])]),  # no opinion, so one attempt
             mock.patch.dict(batching.MOST_SECONDS, dict.fromkeys(batching.MOST_SECONDS, 32)),
             mock.patch.object(model._family, "recognize", wraps=model._family.recognize) as recognize,
         ):
