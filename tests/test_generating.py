@@ -96,9 +96,9 @@ def test_the_prompt_and_the_logits_of_every_step_match(built, family, options):
 @pytest.mark.parametrize("family", GENERATING, ids=lambda family: family.name)
 def test_the_tuned_decoder_stays_near_and_the_words_follow_the_audio(built, family):
     reference, samples = built(family), babble(2.5)
-    tokens = reference.run(samples, **{"language": "en"} if family is Canary else {})[1]
+    tokens = reference.run(samples)[1]
     model = tg.load(reference.path)
-    found = steps(model, samples, language="en" if family is Canary else None)
+    found = steps(model, samples)
     agreed = np.append(found[:-1].argmax(1) == tokens, False).argmin()  # after a near tie, the steps differ
     assert max(map(relative_error, found[: agreed + 1], reference.logits)) < 0.06
     assert len({tuple(run(model, babble(2.5, seed))[1][0]) for seed in range(4)}) > 1
@@ -151,6 +151,26 @@ def test_translation_takes_a_language_that_the_model_has(built):
     ]:
         with pytest.raises(tg.ModelError, match=message):
             model.transcribe(samples, language=language, translate=target)
+
+
+@pytest.mark.parametrize("family", [Cohere, Canary], ids=lambda family: family.name)
+def test_the_language_is_detected_only_by_a_model_that_names_one(built, family, tmp_path):
+    reference, samples = built(family), babble(1)
+    untaught = tg.load(reference.path)
+    assert untaught.transcribe(samples).language == "en"
+    with pytest.raises(tg.ModelError, match="no probabilities"):
+        untaught.detect_language(samples)
+
+    file = shutil.copytree(reference.path, tmp_path / "taught") / "model.safetensors"
+    weights = safetensors.torch.load_file(file)
+    (bias,) = (values for name, values in weights.items() if name.endswith(("proj_out.bias", "layer0.bias")))
+    bias[reference.pieces.index("<|fr|>")] = 1e4
+    safetensors.torch.save_file({name: values.clone() for name, values in weights.items()}, file.with_name("new"))
+    file.with_name("new").replace(file)
+    taught = tg.load(file.parent)
+    assert taught.transcribe(samples).language == next(iter(taught.detect_language(samples))) == "fr"
+    with pytest.raises(tg.ModelError, match=r"not from fr into de|cannot translate"):
+        taught.transcribe(samples, translate="de")
 
 
 def nemo_weights(reference):

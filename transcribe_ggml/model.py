@@ -16,7 +16,7 @@ from .decoding.search import Decoding
 from .decoding.vocabulary import Vocabulary
 from .errors import AudioError, BatchError, ModelError
 from .families import family_for
-from .families.base import Family, Options
+from .families.base import Family, Options, require_english
 from .ggml import Backend, Device, Forms, GgufFile, choose_device
 from .ggml.backend import DryRun
 from .nn.silero import SpeechDetector
@@ -155,8 +155,7 @@ class Model:
         target, targets = language_code(translate) if isinstance(translate, str) else "en", self._family.targets
         if target not in targets:
             raise ModelError(f"this model cannot translate into {translate!r}; choose from {', '.join(targets)}")
-        if spoken not in (None, "en", target) and target != "en":
-            raise ModelError(f"this model translates only from English and into it, not from {spoken} into {target}")
+        require_english(spoken or "en", target)
         return target
 
     def _language(self, language: str | None) -> str | None:

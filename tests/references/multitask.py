@@ -44,10 +44,9 @@ class Multitask(Generating):
         save_tokenizer(path, self.pieces)
 
     @torch.no_grad()
-    def run(self, samples, language=None, translate=None, itn=True):
+    def run(self, samples, language="en", translate=None, itn=True):
         encoder, inputs = self.model.model.encoder, self.extractor(samples, sampling_rate=16_000, return_tensors="pt")
         inputs = {name: inputs[name] for name in ("input_features", "attention_mask")}
-        language = language or self.detect(inputs)
         self.prompt = self.prompt_for(language, translate or language, itn)
         with Taps() as taps:
             taps.after(encoder.subsampling, "enc.pre_encode")
@@ -68,9 +67,6 @@ class Cohere(Multitask):
     def config(self, classes, full_size):
         small = {"encoder_config": SMALL_ENCODER, "hidden_size": 128, **SMALL_DECODER}
         return transformers.CohereAsrConfig(vocab_size=classes, **{} if full_size else small)
-
-    def detect(self, inputs):
-        return "en"
 
     def prompt_for(self, language, target, itn):
         self.tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(self.path / "tokenizer.json"))
@@ -94,11 +90,6 @@ class Canary(Multitask):
         return transformers.CanaryConfig(
             vocab_size=classes, encoder_config=encoder, decoder_config=decoder, tie_word_embeddings=False
         )
-
-    def detect(self, inputs):
-        opening = torch.tensor([self.prompt_for("en", "en", True)[:4]])
-        logits = self.model(**inputs, decoder_input_ids=opening).logits[0, -1]
-        return max(LANGUAGE_CODE_TO_NAME, key=lambda code: logits[self.pieces.index(f"<|{code}|>")])
 
     def prompt_for(self, language, target, itn):
         """NeMo's, which starts with a space that transformers' template leaves out."""

@@ -157,6 +157,12 @@ class Family(ABC):
         return None
 
 
+def require_english(spoken: str, target: str) -> None:
+    """No model was trained on other pairs, and they give gibberish."""
+    if spoken != target and "en" not in (spoken, target):
+        raise ModelError(f"this model translates only from English and into it, not from {spoken} into {target}")
+
+
 def prefixed(prefix: str, **values: Any) -> dict[str, Any]:
     return {f"{prefix}.{key}": value for key, value in values.items()}
 

@@ -1,13 +1,10 @@
 """NVIDIA's Canary, which also translates from English and into it."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
-from ..decoding.autoregressive import Session
-from ..ggml import Array, Backend, GgufFile
+from ..ggml import Backend, GgufFile
 from . import nemo
-from .base import Alias, Checkpoint, Contents, Options, prefixed
-from .generating import likeliest_language
+from .base import Alias, Checkpoint, Contents, prefixed
 from .multitask import Multitask, converted, tokenizer_parts
 
 FLASH_LANGUAGES = ("en", "de", "es", "fr")
@@ -43,19 +40,6 @@ class Canary(Multitask):
         self.spells_no_context = file.metadata.get("stt.canary.tokenizer.single_sp", False)
         super().__init__(file, backend)
         self.targets = self.languages
-        self.language_tokens = self.tokenizer.named(*(f"<|{code}|>" for code in self.languages))
-
-    def language_odds(self, session: Session) -> list[dict[str, float]]:
-        """It was trained to predict its prompt too, whose next token is the spoken language."""
-        odds = session.distribution([session.network.embed(self.opening)] * session.memory.batch)
-        odds = odds[:, self.language_tokens] + 1e-30
-        return [dict(zip(self.languages, (own / own.sum()).tolist(), strict=True)) for own in odds]
-
-    def detect_language(self, clip: Array) -> dict[str, float]:
-        return self.language_odds(self.listened([clip], Options()))[0]
-
-    def spoken(self, session: Session, expected: Sequence[str | None]) -> list[str]:
-        return list(map(likeliest_language, self.language_odds(session), expected))
 
     @staticmethod
     def convert(checkpoint: Checkpoint) -> Contents:

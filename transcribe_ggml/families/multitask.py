@@ -19,13 +19,25 @@ from ..nn.lengths import Lengths, padded
 from ..nn.transformer import NemoTextDecoder
 from ..text.tokenizer import describe_sentencepiece, describe_tokenizer
 from . import nemo
-from .base import Checkpoint, Family, Options, Recognition, Stored, prefixed, processor_of, renamed, section
-from .generating import generated, open_session, plain_filters
+from .base import (
+    Checkpoint,
+    Family,
+    Options,
+    Recognition,
+    Stored,
+    prefixed,
+    processor_of,
+    renamed,
+    require_english,
+    section,
+)
+from .generating import generated, likeliest_language, open_session, plain_filters
 
 OPENING = ("<|startofcontext|>", "<|startoftranscript|>", "<|emo:undefined|>")
 PLAIN_TEXT = ("<|noitn|>", "<|notimestamp|>", "<|nodiarize|>")
 END = "<|endoftext|>"
 LONGEST_PROMPT = 10
+NAMES_A_LANGUAGE = 0.5  # the probability of all its languages together
 
 # From NeMo's names and from transformers'.
 TENSOR_NAMES = {
@@ -69,6 +81,7 @@ class Multitask(Family):
         self.decoder = Decoder(text, math.ceil(self.longest_seconds / self.frame_seconds) + 1)
         space = [self.tokenizer.pieces.index("▁")] if self.spells_no_context else []
         self.opening = space + self.tokenizer.named(*OPENING)
+        self.language_tokens = self.tokenizer.named(*(f"<|{code}|>" for code in self.languages))
 
     def network(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
         w = self.weights.enc
@@ -83,9 +96,22 @@ class Multitask(Family):
         )
         return session
 
-    def spoken(self, session: Session, expected: Sequence[str | None]) -> list[str]:
-        """Each clip's language, where the caller names none."""
-        return ["en"] * len(expected)
+    def language_odds(self, session: Session) -> list[dict[str, float]]:
+        """A model that learnt to predict its prompt says the language next. One that did not gives no odds."""
+        odds = session.distribution([session.network.embed(self.opening)] * session.memory.batch)
+        return [
+            dict(zip(self.languages, (own / own.sum()).tolist(), strict=True)) if own.sum() > NAMES_A_LANGUAGE else {}
+            for own in odds[:, self.language_tokens]
+        ]
+
+    def detect_language(self, clip: Array) -> dict[str, float]:
+        return self.language_odds(self.listened([clip], Options()))[0] or super().detect_language(clip)
+
+    def spoken(self, odds: dict[str, float], expected: str | None, options: Options) -> str:
+        language = likeliest_language(odds, expected) if odds else expected or "en"
+        if options.translate and not expected:  # later on, one chunk's language must not cost the whole recording
+            require_english(language, options.translate)
+        return language
 
     def prompt(self, language: str, options: Options) -> list[int]:
         settings = (language, options.translate or language, "pnc" if options.itn else "nopnc")
@@ -94,7 +120,12 @@ class Multitask(Family):
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         session, network = self.listened(clips, options), self.decoder.network
         expected = options.expected or [None] * len(clips)
-        languages = [options.language] * len(clips) if options.language else self.spoken(session, expected)
+        if options.language:
+            languages = [options.language] * len(clips)
+        else:
+            languages = [
+                self.spoken(*pair, options) for pair in zip(self.language_odds(session), expected, strict=True)
+            ]
         prompts = [network.embed(self.prompt(language, options)) for language in languages]
         filters = plain_filters(self.tokenizer, network.classes, self.tokenizer.named(END), options)
         results = generated(session, clips, prompts, filters, options)
