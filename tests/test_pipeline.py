@@ -1,6 +1,7 @@
 """The cutter, the seams and the speech detector."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,14 +87,15 @@ def test_a_seam_loses_and_doubles_nothing_even_among_repeats(texts, seed):
     assert draft.finish().text.split() == texts
 
 
-@pytest.mark.parametrize("device", [tg.Device("cpu", "", 2**34), tg.Device("cuda:0", "", 2**34)])
+@pytest.mark.parametrize("name", ["cpu", "cuda:0"])
 @given(st.lists(st.integers(0, 70 * RATE)))
-def test_every_clip_is_in_one_bounded_batch(device, sizes):
-    found = list(batches(sizes, device))
+def test_every_clip_is_in_one_bounded_batch(name, sizes):
+    backend = SimpleNamespace(device=tg.Device(name, "", 2**35), free_bytes=2**34)
+    found = list(batches(sizes, backend))
     assert sorted(index for batch in found for index in batch) == [
         i for i, size in enumerate(sizes) if size >= TOO_SHORT
     ]
-    assert all(len(batch) == 1 or len(batch) * sizes[batch[0]] <= batch_samples(device) for batch in found)
+    assert all(len(batch) == 1 or len(batch) * sizes[batch[0]] <= batch_samples(backend) for batch in found)
 
 
 def test_the_speech_detector_matches_its_makers():

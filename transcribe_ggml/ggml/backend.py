@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import DeviceError, GraphError
 from . import cpus, taps
-from .device import Device, cpu, native_device
+from .device import Device, cpu, free_and_total_memory, native_device
 from .forms import Forms
 from .memory import DeviceMemory, HostMemory, Placed, converted
 from .native import Array, Pointer, ffi, lib, text
@@ -82,6 +82,7 @@ class Backend:
         if threads is not None and threads < 1:
             raise DeviceError(f"cannot run on {threads} threads; ask for 1 or more")
         self.device = device or cpu()
+        self.free_bytes = free_and_total_memory(native_device(self.device))[0]  # before it holds anything
         self.threads = min(threads or cpus.cores(), cpus.usable())
         self.kernels = kernels if kernels_for(self.device.instruction_set) else "stock"
         self._bytes_made = 0

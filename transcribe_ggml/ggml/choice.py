@@ -15,6 +15,7 @@ from ..errors import DeviceError
 from ..files import atomic, cache_folder
 from . import cpus, selfcheck
 from .device import GPU_KINDS, Device, cpu, free_and_total_memory, gpus, module, module_path, native_device
+from .forms import Forms
 
 WORKING_BYTES = 1 << 30  # beside the weights, for a minute of audio
 DEVICE_FILES = ("dri/renderD*", "nvidia[0-9]*", "dxg", "mali*", "kgsl*")
@@ -47,7 +48,8 @@ def candidates() -> Iterator[Device]:
 
 
 def shortage(device: Device, weight_bytes: int) -> str:
-    free, needed = free_and_total_memory(native_device(device))[0], weight_bytes + WORKING_BYTES
+    copies = 3 if Forms().on(device).products == "bf16" else 1  # a widened one counts twice
+    free, needed = free_and_total_memory(native_device(device))[0], copies * weight_bytes + WORKING_BYTES
     return f"it has {free / 2**30:.1f} GiB free, and {needed / 2**30:.1f} are needed" if free < needed else ""
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ..audio import SAMPLE_RATE
 from ..families.base import Family
-from ..ggml import Device
+from ..ggml import Backend
 from .chunks import Chunk
 
 TOO_SHORT = SAMPLE_RATE // 10  # for a word, and for an encoder's first frame
@@ -24,18 +24,18 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def batch_samples(device: Device, padded: bool = False) -> int:
-    seconds = min(max(LEAST_SECONDS, SECONDS_PER_GIB * device.memory >> 30), MOST_SECONDS[device.kind])
-    return SAMPLE_RATE * (PADDED_CPU_SECONDS if padded and not device.is_gpu else seconds)
+def batch_samples(backend: Backend, padded: bool = False) -> int:
+    seconds = min(max(LEAST_SECONDS, SECONDS_PER_GIB * backend.free_bytes >> 30), MOST_SECONDS[backend.device.kind])
+    return SAMPLE_RATE * (PADDED_CPU_SECONDS if padded and not backend.device.is_gpu else seconds)
 
 
-def batches(sizes: Sequence[int], device: Device, padded: bool = False) -> Iterator[list[int]]:
+def batches(sizes: Sequence[int], backend: Backend, padded: bool = False) -> Iterator[list[int]]:
     """Indices of clips that are alike in length, and together no longer than the device takes."""
-    least_share = 1 - (MOST_GPU_PADDING if device.is_gpu else MOST_PADDING)
+    least_share = 1 - (MOST_GPU_PADDING if backend.device.is_gpu else MOST_PADDING)
     batch: list[int] = []
     for index in sorted(range(len(sizes)), key=lambda i: -sizes[i]):
         longest = sizes[batch[0]] if batch else 0
-        if longest * (len(batch) + 1) > batch_samples(device, padded) or sizes[index] < longest * least_share:
+        if longest * (len(batch) + 1) > batch_samples(backend, padded) or sizes[index] < longest * least_share:
             yield batch
             batch = []
         if sizes[index] >= TOO_SHORT:
@@ -46,13 +46,13 @@ def batches(sizes: Sequence[int], device: Device, padded: bool = False) -> Itera
 
 def groups(chunks: Iterable[tuple[int, Chunk]], family: Family) -> Iterator[list[tuple[int, Chunk]]]:
     """As many as fill a batch; or, where only short ones gain from that, enough of those to find some of a length."""
-    device = family.backend.device
-    room = batch_samples(device, family.pads_clips)
+    backend = family.backend
+    room = batch_samples(backend, family.pads_clips)
     group: list[tuple[int, Chunk]] = []
     for item in chunks:
         group.append(item)
         sizes = [chunk.samples.size for _, chunk in group if chunk.samples.size]
-        if device.is_gpu or family.pads_clips:
+        if backend.device.is_gpu or family.pads_clips:
             is_full = (len(sizes) + 1) * family.chunk_seconds * SAMPLE_RATE > room
         else:
             is_full = sum(sizes) > 2 * room or item[1].samples.size > room / 3 or len(group) == MOST_CHUNKS_TOGETHER
