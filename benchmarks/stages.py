@@ -22,12 +22,13 @@ from transcribe_ggml.families.base import Options
 from transcribe_ggml.ggml import packing
 
 SETTLE_SECONDS = 0.2  # lets the last engine's threads stop spinning
+THEIR_OPTIONS = {"language": "en", "timestamps": "none"}
 
 
-def seconds(function, *arguments, **options):
+def seconds(function):
     time.sleep(SETTLE_SECONDS)
     began = time.perf_counter()
-    function(*arguments, **options)
+    function()
     return time.perf_counter() - began
 
 
@@ -45,6 +46,13 @@ def our_stages(family, samples):
     (result,) = family.recognize([samples], Options("en", decoding=tg.Decoding(temperature_step=0)))
     del backend.run
     return marks[0] - began, (time.perf_counter() - marks[0]) / len(marks), result.tokens
+
+
+def their_times(session, samples):
+    """The seconds of a run, and those outside its encoder, which varies by more than all the steps take."""
+    results = []
+    total = seconds(lambda: results.append(session.run(samples, **THEIR_OPTIONS)))
+    return total, total - results[0].timings.encode_ms / 1000
 
 
 def step_bytes(family):
@@ -88,13 +96,12 @@ def main():
     transcribe_cpp.set_log_callback(None)
     models = ending_at(args.gguf, tokens[0].id), transcribe_cpp.Model(args.gguf)
     brief, whole = (model.session(n_threads=args.threads) for model in models)
-    options = {"language": "en", "timestamps": "none"}
-    if brief.run(samples, **options).text:
+    if brief.run(samples, **THEIR_OPTIONS).text:
         raise SystemExit("transcribe.cpp starts with another token here; try another length")
     rounds = []
     for _ in range(args.rounds):
-        first, total = (seconds(session.run, samples, **options) for session in (brief, whole))
-        rounds.append((*our_stages(family, samples)[:2], first, (total - first) / len(tokens)))
+        (first, decoding), (_, all_decoding) = (their_times(session, samples) for session in (brief, whole))
+        rounds.append((*our_stages(family, samples)[:2], first, (all_decoding - decoding) / len(tokens)))
     first, step, their_first, their_step = (1000 * statistics.median(times) for times in zip(*rounds, strict=True))
     read, most = step_bytes(family) / step / 1e6, bandwidth(args.threads) / 1e9
     print(f"to the first token: {first:.0f} ms, transcribe.cpp {their_first:.0f} ms, {their_first / first:.1f}x")

@@ -124,7 +124,7 @@ class FunAsrNano(Generating):
         self.model = random_model(FunASRNano, input_size=560, full_size=full_size, **config)
         llm = self.model.llm
         llm.lm_head.weight = llm.model.embed_tokens.weight
-        teach_language_model(llm.model, llm.lm_head, self.tokenizer, self.end, loudness=2)
+        teach_language_model(llm.model, llm.lm_head, self.tokenizer, self.end, loudness=20 if full_size else 2)
         self.frontend = WavFrontend(dither=0, **FRONTEND)
         torch.save({"state_dict": self.model.state_dict()}, path / "model.pt")
 
