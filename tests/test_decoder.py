@@ -128,7 +128,7 @@ LOOP = Hypothesis((7, *(1, 2, 3) * 12), total=-1)
     [
         ([LIKELY], {}, LIKELY.tokens),
         ([UNLIKELY, WORSE, LIKELY], {}, LIKELY.tokens),
-        ([WORSE, UNLIKELY, *[WORSE] * 4], {}, UNLIKELY.tokens),
+        ([LOOP, WORSE, *[UNLIKELY] * 4], {}, WORSE.tokens),
         ([LOOP, LIKELY], {}, LIKELY.tokens),
         ([LOOP] * 6, {}, (7, 1, 2, 3)),
         ([LOOP], {"can_cut": True, "no_speech": 0.9}, None),

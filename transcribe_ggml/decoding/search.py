@@ -142,11 +142,7 @@ class Search:
         return len(h.tokens) % 4 == 0 and is_looping(h.tokens, self.decoding.least_entropy)
 
     def best(self) -> Hypothesis:
-        return max(self.done, key=rank, default=Hypothesis(ended=False))
-
-
-def rank(h: Hypothesis) -> tuple[bool, float]:
-    return h.ended, h.score
+        return max(self.done, key=lambda h: (h.ended, h.score), default=Hypothesis())
 
 
 def run(session: Session, searches: dict[int, Search], filters: Filters) -> None:
@@ -192,6 +188,5 @@ def generate(session: Session, tasks: Sequence[Task], filters: Filters, decoding
             elif tasks[i].no_speech > decoding.no_speech_probability:
                 results[i] = Hypothesis()
     for i in set(range(len(tasks))) - set(results):
-        best = max(attempts[i], key=rank)
-        results[i] = best if best.ended else before_repeating(attempts[i][0])
+        results[i] = next((h for h in attempts[i] if h.ended), None) or before_repeating(attempts[i][0])
     return [results[i] for i in range(len(tasks))]
