@@ -21,13 +21,14 @@ from hypothesis import strategies as st
 from references import GENERATING, Canary, Cohere, FunAsrNano, Granite4, sentencepiece_model
 from references.generating import ANSWER
 from references.multitask import TASKS
-from speech import babble
+from speech import SENTENCES, babble, speak
 
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.checkpoints import hub
 from transcribe_ggml.decoding import Token
 from transcribe_ggml.decoding.vocabulary import Vocabulary
+from transcribe_ggml.families import generating
 from transcribe_ggml.families.audio_llm import MOST_TERM_TOKENS
 from transcribe_ggml.families.base import Options
 
@@ -102,6 +103,21 @@ def test_the_tuned_decoder_stays_near_and_the_words_follow_the_audio(built, fami
     agreed = np.append(found[:-1].argmax(1) == tokens, False).argmin()  # after a near tie, the steps differ
     assert max(map(relative_error, found[: agreed + 1], reference.logits)) < 0.06
     assert len({tuple(run(model, babble(2.5, seed))[1][0]) for seed in range(4)}) > 1
+
+
+@pytest.mark.parametrize("family", GENERATING, ids=lambda family: family.name)
+def test_the_pipeline_takes_beams_a_vocabulary_and_streams(built, family):
+    model, samples = tg.load(built(family).path), speak(SENTENCES[0])
+    decoding = tg.Decoding(beam_size=3, temperature_step=0)
+    plain = model.transcribe(samples, decoding=decoding)
+    assert plain.words
+    assert not plain.has_word_times
+    with mock.patch.object(generating, "weigh", wraps=generating.weigh) as weigh:
+        model.transcribe(samples, decoding=decoding, vocabulary=[f"{word.text}x" for word in plain.words])
+    assert weigh.called
+    with model.stream(decoding=decoding) as stream:
+        stream.feed(samples)
+        assert stream.finish().text == plain.text
 
 
 @pytest.mark.parametrize("family", [FunAsrNano, Granite4], ids=lambda family: family.name)
