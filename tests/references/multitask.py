@@ -36,7 +36,7 @@ class Multitask(Generating):
         table, mlp = decoder.embed_tokens.weight, decoder.layers[-1].mlp
         writers = [x for layer in decoder.layers for x in (layer.self_attn.o_proj, layer.encoder_attn.o_proj)]
         writers += [layer.mlp.fc2 for layer in decoder.layers]
-        teach_to_end(table, table, writers, [mlp.fc1], mlp.fc2, words, self.end, loudness=10)
+        teach_to_end(table, table, writers, [mlp.fc1], mlp.fc2, words, self.end, loudness=50 if full_size else 10)
         self.model.proj_out.weight = torch.nn.Parameter(table.clone())
         self.model.save_pretrained(path, max_shard_size="1GB")
         processor = {"feature_extractor": self.extractor.to_dict()}
