@@ -169,6 +169,7 @@ def converted(checkpoint: Checkpoint, prefix: str) -> tuple[dict[str, Any], dict
             activation=decoder["hidden_act"].lower(),
         ),
         **frontend,
+        "stt.frontend.pad_mode": "constant",
         **tokenizer,
         "tokenizer.ggml.eos_token_id": tokenizer["tokenizer.ggml.tokens"].index(END),
     }
