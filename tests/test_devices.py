@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -23,6 +24,23 @@ def test_every_kind_is_listed_or_has_a_reason():
     assert sorted({*found.absent, *(device.kind for device in found[1:])}) == ["cuda", "metal", "vulkan"]
     listing = CliRunner().invoke(main, ["devices"]).output
     assert all(f"{kind}  absent: {reason}" in listing for kind, reason in found.absent.items())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="links as ELF does")
+def test_a_module_whose_driver_is_missing_leaves_the_cpu_working(tiny_gguf, tmp_path):
+    package, driver = shutil.copytree(FOLDER, tmp_path / FOLDER.name), tmp_path / "libdriver.so"
+    for output, *needs in [driver], [package / "transcribe_ggml_cuda.so", "-Wl,--no-as-needed", driver]:
+        subprocess.run(["cc", "-shared", "-o", output, *needs, "-xc", "/dev/null"], check=True)
+    driver.unlink()
+    script = (
+        "import sys; sys.path.insert(0, sys.argv[1]); import transcribe_ggml as tg\n"
+        "print(tg.load(sys.argv[2], device='cpu').device.name, tg.devices().absent['cuda'])\n"
+        "print(tg.load(sys.argv[2]).device.kind != 'cuda')\n"
+        "tg.load(sys.argv[2], device='cuda')"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tmp_path, tiny_gguf], capture_output=True, text=True)
+    assert re.fullmatch(r"cpu its driver or a library is missing .*libdriver.*\nTrue\n", done.stdout)
+    assert "DeviceError: cuda cannot be used" in done.stderr
 
 
 @pytest.fixture
