@@ -21,11 +21,9 @@ ModelName = str | os.PathLike[str]
 
 
 def aliases() -> dict[str, Alias]:
-    return {
-        name: alias
-        for family in sorted(families(), key=lambda family: family.architecture)
-        for name, alias in family.aliases.items()
-    }
+    """The default first, and the families that time their words before those that do not."""
+    ranked = sorted(families(), key=lambda family: (not family.times_words, family.architecture))
+    return {name: alias for family in ranked for name, alias in family.aliases.items()}
 
 
 def locate(model: ModelName) -> Path | str:
