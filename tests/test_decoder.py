@@ -1,7 +1,9 @@
 """The autoregressive decoder and its searches, on a small Whisper with random weights."""
 
+import copy
 import gc
 import itertools
+import shutil
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -182,3 +184,14 @@ def test_the_alignment_is_the_best_of_all_that_keep_order(tokens, frames, seed):
 )
 def test_the_lists_in_a_prompt_become_terms(prompt, terms):
     assert terms_in(prompt) == terms
+
+
+def test_a_pruned_decoder_refuses_to_translate(reference, tmp_path):
+    pruned = copy.deepcopy(reference.model)
+    pruned.config.decoder_layers = 1
+    del pruned.model.decoder.layers[1]
+    pruned.save_pretrained(shutil.copytree(reference.path, tmp_path / "pruned"))
+    model = tg.load(tmp_path / "pruned")
+    assert len(model.detect_language(CLIP)) == 100 and run(model, CLIP)[1][0]
+    with pytest.raises(tg.ModelError, match="cannot translate"):
+        model.transcribe(CLIP, translate=True)

@@ -151,7 +151,7 @@ class Model:
 
     def _target(self, translate: bool | str, spoken: str | None) -> str:
         if not self.translates:
-            raise ModelError("this model cannot translate; use a multilingual Whisper, such as whisper-small")
+            raise ModelError("this model cannot translate; use one that can, such as whisper-small or canary")
         target, targets = language_code(translate) if isinstance(translate, str) else "en", self._family.targets
         if target not in targets:
             raise ModelError(f"this model cannot translate into {translate!r}; choose from {', '.join(targets)}")

@@ -124,7 +124,9 @@ class Whisper(Family):
             raise ValueError("its special tokens are not Whisper's")
         # The languages follow the start, and these come between them and no_timestamps.
         self.translate, self.transcribe, _, self.previous, self.no_speech = self.no_timestamps + np.arange(-5, 0)
-        self.translates = len(self.languages) > 1
+        self.is_multilingual = len(self.languages) > 1
+        # Those with a pruned decoder, turbo and the distilled ones, would answer in the spoken language.
+        self.translates = self.is_multilingual and text.layers >= self.layers
         self.non_speech: list[int] = own("suppress_tokens", [])
         self.not_first: list[int] = own("begin_suppress_tokens", [self.end])
 
@@ -154,11 +156,11 @@ class Whisper(Family):
         return self.language_odds(self.listened([clip], Options(), 1)[1][0])
 
     def language(self, opening: Array, expected: str | None) -> str:
-        return likeliest_language(self.language_odds(opening), expected) if self.translates else "en"
+        return likeliest_language(self.language_odds(opening), expected) if self.is_multilingual else "en"
 
     def prompt(self, context: Sequence[int], language: str, options: Options) -> list[int]:
         task = self.translate if options.translate else self.transcribe
-        settings = [self.start + 1 + list(LANGUAGE_NAMES).index(language), task] if self.translates else []
+        settings = [self.start + 1 + list(LANGUAGE_NAMES).index(language), task] if self.is_multilingual else []
         return [*[self.previous] * bool(context), *context, self.start, *settings, self.no_timestamps]
 
     def filters(self, options: Options) -> Filters:
