@@ -15,6 +15,7 @@ import numpy as np
 
 SETTLE_SECONDS = 0.3  # lets the last engine's threads stop spinning
 STREAM_BLOCK = 1600
+WARM_UP_SAMPLES = 11 * 16_000
 
 
 def ours(job, kernels="tuned", instruction_set=""):
@@ -140,10 +141,10 @@ def race(engines, job, samples, rounds):
         workers[-1].start()
         far_end.close()
     runs = {engine: [] for engine in engines}
-    for _ in range(1 + rounds):
+    for clip in [samples[:WARM_UP_SAMPLES] if len(samples) > 3 * WARM_UP_SAMPLES else samples, *[samples] * rounds]:
         for engine, pipe in pipes.items():
             time.sleep(SETTLE_SECONDS)
-            pipe.send(samples)
+            pipe.send(clip)
             runs[engine].append(pipe.recv())
     for worker in workers:
         worker.terminate()
