@@ -51,8 +51,8 @@ python_add_library(native MODULE USE_SABI 3.10 WITH_SOABI
   native.c csrc/shim.c csrc/mel.c csrc/profile.c csrc/kernels/dispatch.c)
 # Only these files may use instructions that a CPU can lack; dispatch.c hands them out at run time.
 if(X86)
-  target_sources(native PRIVATE csrc/kernels/avx2.c csrc/kernels/avx512.c)
-  set_source_files_properties(csrc/kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  target_sources(native PRIVATE csrc/kernels/avx2.c csrc/kernels/avxvnni.c csrc/kernels/avx512.c)
+  set_source_files_properties(csrc/kernels/avx2.c csrc/kernels/avxvnni.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
   set_source_files_properties(csrc/kernels/avx512.c PROPERTIES COMPILE_OPTIONS
     "-mfma;-mavx512f;-mavx512vl;-mavx512dq;-mavx512bw;-mavx512vnni")
 elseif(ARM)

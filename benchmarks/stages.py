@@ -19,7 +19,6 @@ import transcribe_cpp
 
 import transcribe_ggml as tg
 from transcribe_ggml.families.base import Options
-from transcribe_ggml.ggml import packing
 
 SETTLE_SECONDS = 0.2  # lets the last engine's threads stop spinning
 THEIR_OPTIONS = {"language": "en", "timestamps": "none"}
@@ -59,7 +58,7 @@ def step_bytes(family):
     """Of the matrices that a step multiplies by."""
     matrices = {name: x for name, x in family.weights._tensors.items() if name.startswith("dec.") and x.packed}
     once = ("cross_attn.k.weight", "cross_attn.v.weight")
-    return sum(packing.packed_bytes(x) for name, x in matrices.items() if not name.endswith(once))
+    return sum(x.size for name, x in matrices.items() if not name.endswith(once))
 
 
 def ending_at(path, token):

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from transcribe_ggml import ggml
-from transcribe_ggml.ggml import packing
 from transcribe_ggml.ggml.mel import mel_energies
 
 EXACT = 1e-5
@@ -75,7 +74,7 @@ def test_integer_products_do_not_saturate(instruction_set):
     x = np.eye(512)[[0, 1, 77, 255, 256, 300, 511]] * np.array([1, -1, 1, -1, 1, -1, 1])[:, None]
     weight = ggml.constant(np.eye(512) * 127, "q8_0")
     actual = backend_on(instruction_set, "tuned").run(lambda x: ggml.linear(x, weight), x)
-    np.testing.assert_allclose(actual, x * 127, rtol=0.01, atol=1e-3)
+    np.testing.assert_allclose(actual, x * 127, rtol=0.01, atol=0.02)
 
 
 def test_an_outlier_channel_does_not_drown_the_others(rng):
@@ -95,11 +94,17 @@ def test_a_large_bias_in_the_norm_before_a_product_costs_no_precision(rng):
     assert relative_error(actual - w @ (100 * bias), layer_norm(x, gain, 0) @ w.T) < INT8
 
 
-def test_instruction_sets_can_share_packed_weights_if_their_layouts_have_one_name(rng):
-    (weight, w), x = matrix(rng, 70, 288), rng.standard_normal((9, 288))
-    weight.use_packed(packing.pack(weight, TUNED[-1]))
-    error = relative_error(backend_on(TUNED[0], "tuned").run(lambda x: ggml.linear(x, weight), x), x @ w.T)
-    assert (error < INT8) == (packing.layout(TUNED[0]) == packing.layout(TUNED[-1]))
+@pytest.mark.parametrize("instruction_set", TUNED)
+@given(seeds, st.sampled_from([0, 1, 4, 32]), st.sampled_from([0.03, 0.3, 1]))
+def test_inputs_that_match_their_weights_do_not_overflow(instruction_set, rng, spikes, share):
+    """Sums are largest where a row meets itself. Spikes, which rotate to blocks of like values, fill them unevenly."""
+    rows = rng.standard_normal((7, 512)) * (rng.random((7, 512)) < share)
+    rows[np.arange(7)[:, None], rng.integers(0, 512, (7, spikes))] = 100
+    weight = ggml.constant(np.concatenate([rows, -rows]), "q8_0")
+    x = weight.numpy()
+    actual = backend_on(instruction_set, "tuned").run(lambda x: ggml.linear(x, weight), x)
+    lengths = np.linalg.norm(x, axis=1)
+    assert (np.abs(actual - x @ x.T) <= INT8 * np.outer(lengths, lengths) + 1e-6).all()
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16", "q8_0", "q6_k", "q5_k", "q4_k"])

@@ -1,49 +1,97 @@
-// AVX2 with FMA.
-#include <immintrin.h>
-
-#define LANES 8
-#define EACH_LANE(f, a) f(0, a), f(1, a), f(2, a), f(3, a), f(4, a), f(5, a), f(6, a), f(7, a)
-#define PAIR_TILE_VECTORS 2
-#include "operations.h"
+// AVX2 with FMA. It multiplies bytes only into 16 bits, and widening costs as much again, so that is done rarely.
+// A block of 32 inputs has two 16-bit sums for each output: of the first two inputs in every four, and of the others.
+#define BLOCKS (TG_GROUP / 32)
+#include "ymm.h"
+#include "tile_x86.h"
 
 const struct tg_kernels tg_avx2_kernels = KERNEL_TABLE;
-
-INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
-INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
-
-INLINE Floats load(const float *source, int count) {
-    if (__builtin_expect(count >= LANES, 1)) return *(const Floats *)source;
-    return count > 0 ? (Floats)_mm256_maskload_ps(source, (__m256i)(LANE_NUMBERS < count)) : splat(0);
-}
-
-INLINE void store(float *target, Floats values, int count) {
-    if (__builtin_expect(count >= LANES, 1)) *(Floats *)target = values;
-    else if (count > 0) _mm256_maskstore_ps(target, (__m256i)(LANE_NUMBERS < count), values);
-}
-
-INLINE Ints rounded(Floats values) { return (Ints)_mm256_cvtps_epi32(values); }
-
-INLINE void store_bytes(int8_t *target, const Ints v[4]) {
-    const __m256i low = _mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]);
-    const __m256i high = _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]);
-    const __m256i order = (__m256i)(LANE_NUMBERS % 2 * 4 + LANE_NUMBERS / 2);
-    _mm256_storeu_si256((__m256i *)target, _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), order));
-}
-
-// vpmaddubsw adds neighbouring products in 16 bits. That cannot saturate while the two activations sum to at most 128.
-INLINE Floats extent(Floats x) { return larger(magnitude(x), magnitude(x + SHUFFLE(x, x, OPPOSITE_LANE, 1))); }
 
 INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) {
     return sum + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
-#define TILE_VECTORS 2
-#define VECTOR "%%ymm"
-#define EACH_ROW(f) f(0, 0, 1) f(1, 2, 3) f(2, 4, 5) f(3, 6, 7) f(4, 8, 9) f(5, 10, 11)
-#define EACH_SUM(f, r, a, b, ...) f(r, 0, a, 12) f(r, 1, b, 13)
-#define SPARE "%%ymm14"
-#define CLOBBERS LOW_REGISTERS
-#define DOT(sum, weights) \
-    "vpmaddubsw " SPARE ", " weights ", %%ymm15\n" \
-    "vpmaddwd %[ones], %%ymm15, %%ymm15\n vpaddd %%ymm15, " sum ", " sum "\n"
-#include "tile_x86.h"
+// A sum is at most the product of its inputs' and its weights' lengths as vectors, and rounding adds up to 2 to each.
+enum { INPUT_LENGTH = 166, WEIGHT_LENGTH = 193 };
+_Static_assert((INPUT_LENGTH + 2) * (WEIGHT_LENGTH + 2) < INT16_MAX, "a block's sums fit 16 bits");
+
+INLINE Floats block_lengths(const Floats v[4]) {
+    Floats squares = v[0] * v[0] + v[1] * v[1] + v[2] * v[2] + v[3] * v[3];
+    squares += SHUFFLE(squares, squares, OPPOSITE_LANE, 1);
+    return _mm256_sqrt_ps(squares + SHUFFLE(squares, squares, OPPOSITE_LANE, 4));
+}
+
+INLINE Floats weight_extent(const Floats v[4]) {
+    return larger(largest_magnitudes(v), block_lengths(v) * (127.f / WEIGHT_LENGTH));
+}
+
+// vpmaddubsw would saturate if two neighbouring inputs summed to over 128.
+INLINE Floats input_extent(const Floats v[4]) {
+    const Floats pairs[] = {_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3])};
+    const Floats top = larger(largest_magnitudes(v), larger(magnitude(pairs[0]), magnitude(pairs[1])));
+    return larger(top, block_lengths(v) * (127.f / INPUT_LENGTH));
+}
+
+// The sums wrap around, and end as unsigned numbers about 0x8000. One less makes up for the averages' rounding up.
+INLINE void keep_offsets(InputGroup *group, int row, const Ints v[GROUP_VECTORS]) {
+    UNROLL for (int block = 0; block < BLOCKS; block++, v += 4) {
+        Ints total = v[0] + v[1] + v[2] + v[3];
+        total += SHUFFLE(total, total, OPPOSITE_LANE, 1);
+        const Ints start = 0x7fff - WEIGHT_ZERO * (total + SHUFFLE(total, total, OPPOSITE_LANE, 4));
+        group->offsets[block][row] = _mm256_cvtsi256_si32(_mm256_shuffle_epi8((__m256i)start, _mm256_set1_epi32(0x09080100)));
+    }
+}
+
+// %=: each copy of the loop needs a symbol of its own to count its steps.
+#define N ".Lstep%="
+#define HELD(sum) #sum " * 32(%[level])"
+#define MULTIPLY(r, a, b)                                                    \
+    "vpbroadcastd " #r " * %c[group] + " N " * 4(%[inputs]), %%ymm14\n"      \
+    "vpmaddubsw %%ymm14, %%ymm12, %%ymm15\n vpmaddubsw %%ymm14, %%ymm13, %%ymm14\n"
+#define STEP_ROW(r, a, b)                                                                        \
+    IF_ROW(r, MULTIPLY(r, a, b) ".if " N "\n"                                                    \
+              "vpaddw %%ymm15, %%ymm" #a ", %%ymm" #a "\n"                                       \
+              ".else\n"                                                                          \
+              "vpbroadcastd %c[offsets] + " #r " * 4(%[inputs]), %%ymm" #b "\n"                  \
+              "vpaddw %%ymm15, %%ymm" #b ", %%ymm" #a "\n"                                       \
+              ".endif\n"                                                                         \
+              "vpaddw %%ymm14, %%ymm" #b ", %%ymm" #b "\n")
+#define AVERAGE(r, i, sum, weights) IF_ROW(r, "vpavgw " HELD(sum) ", %%ymm" #sum ", %%ymm" #sum "\n")
+#define HOLD(r, i, sum, weights) IF_ROW(r, "vmovdqa %%ymm" #sum ", " HELD(sum) "\n")
+#define WIDEN(r, i, sum, weights) \
+    IF_ROW(r, "vpxor %%ymm12, %%ymm" #sum ", %%ymm" #sum "\n vpmaddwd %%ymm13, %%ymm" #sum ", %%ymm" #sum "\n")
+#define AVERAGE_ROW(r, ...) EACH_SUM(AVERAGE, r, __VA_ARGS__)
+#define HOLD_ROW(r, ...) EACH_SUM(HOLD, r, __VA_ARGS__)
+#define WIDEN_ROW(r, ...) EACH_SUM(WIDEN, r, __VA_ARGS__)
+
+// Blocks are averaged in pairs, then pairs of those, and so on, as a binary counter carries. That rounds away three
+// bits, a fiftieth of what rounding the inputs does.
+INLINE void multiply_tile(int rows, bool adds, const InputGroup *x, const WeightGroup *w, Sums sums, const char *ahead,
+                          int pace) {
+    _Static_assert(sizeof x->offsets[0] == TG_GROUP / BLOCKS, "one pointer follows both inputs and offsets");
+    static const uint32_t signs = 0x80008000, gains = BLOCKS * 0x10001;
+    __m256i held[3][TG_TILE_ROWS * TILE_VECTORS];
+    for (int pass = 0; pass < PASSES; pass++) {
+        const void *weights = w->values[pass], *inputs = x, *level;
+        int block = 0, carries;
+        __asm__ volatile(".p2align 5\n1:\n" PREFETCH PREFETCH
+                         ".set " N ", 0\n .rept 8\n"
+                         "vmovdqu " N " * 64(%[w]), %%ymm12\n vmovdqu " N " * 64 + 32(%[w]), %%ymm13\n"
+                         EACH_ROW(STEP_ROW)
+                         ".set " N ", " N " + 1\n .endr\n"
+                         "add $8 * 64, %[w]\n add $32, %[inputs]\n"
+                         "mov %[held], %[level]\n mov %[block], %[carries]\n inc %[block]\n"
+                         "2: shr %[carries]\n jnc 3f\n"
+                         EACH_ROW(AVERAGE_ROW)
+                         "add $%c[level_size], %[level]\n jmp 2b\n"
+                         "3: cmp $%c[blocks], %[block]\n je 4f\n"
+                         EACH_ROW(HOLD_ROW)
+                         "jmp 1b\n"
+                         "4: vpbroadcastd %[signs], %%ymm12\n vpbroadcastd %[gains], %%ymm13\n"
+                         EACH_ROW(WIDEN_ROW) EACH_ROW(FINISH_ROW)
+                         : [w] "+&r"(weights), [inputs] "+&r"(inputs), [ahead] "+&r"(ahead), [block] "+&r"(block),
+                           [level] "=&r"(level), [carries] "=&r"(carries)
+                         : TILE_OPERANDS, [held] "r"(held), [level_size] "i"(sizeof held[0]), [blocks] "i"(BLOCKS),
+                           [signs] "m"(signs), [gains] "m"(gains)
+                         : "cc", "memory", CLOBBERS);
+    }
+}

@@ -32,13 +32,6 @@ INLINE void store_bytes(int8_t *target, const Ints v[4]) {
     _mm512_storeu_si512(target, _mm512_permutexvar_epi32(order, _mm512_packs_epi16(low, high)));
 }
 
-INLINE Floats extent(Floats activations) { return magnitude(activations); }
-
-INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) {
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));  // GCC copies the intrinsic's sum at every step
-    return sum;
-}
-
 #define TILE_VECTORS 4
 #define VECTOR "%%zmm"
 #define EACH_ROW(f) \
@@ -48,5 +41,5 @@ INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) {
 #define CLOBBERS                                                                                                  \
     LOW_REGISTERS, "xmm16", "xmm17", "xmm18", "xmm19", "xmm20", "xmm21", "xmm22", "xmm23", "xmm24", "xmm25", "xmm26", \
         "xmm27", "xmm28"
-#define DOT(sum, weights) "vpdpbusd " SPARE ", " weights ", " sum "\n"
-#include "tile_x86.h"
+#define ENCODING ""
+#include "vnni.h"

@@ -14,7 +14,7 @@ INLINE void multiply_tile(int rows, bool adds, const InputGroup *x, const Weight
                           int pace) {
     for (int first = 0; first < PANEL_VECTORS; first += TILE_VECTORS) {
         int32x4_t tile[TG_TILE_ROWS][TILE_VECTORS] = {0};
-        const int8_t *weights = (const int8_t *)w->values[0][first * LANES], *values = x->values[0];
+        const int8_t *weights = (const int8_t *)w->values[0][0][first * LANES], *values = x->values[0];
         for (int k = 0; k < TG_GROUP; k += STEP_DEPTH, weights += STEP_DEPTH * TG_PANEL, values += STEP_DEPTH) {
             __builtin_prefetch(ahead += pace, 0, 2);
             int8x16_t inputs[TG_TILE_ROWS];

@@ -17,7 +17,7 @@ INLINE void multiply_tile(int rows, bool adds, const InputGroup *x, const Weight
         }
     for (int first = 0; first < PANEL_VECTORS; first += TILE_VECTORS) {
         int32x4_t tile[TG_TILE_ROWS / 2][2 * TILE_VECTORS] = {0};
-        const int8_t *weights = (const int8_t *)w->values[0][first * LANES];
+        const int8_t *weights = (const int8_t *)w->values[0][0][first * LANES];
         for (int k = 0; k < TG_GROUP / WEIGHT_RUN; k += STEP_DEPTH / WEIGHT_RUN, weights += STEP_DEPTH * TG_PANEL) {
             __builtin_prefetch(ahead += pace, 0, 2);
             UNROLL for (int run = 0; run < STEP_DEPTH / WEIGHT_RUN; run++)

@@ -51,12 +51,11 @@ struct tg_kernels {
     // Floats in a cache for each head of each clip.
     int64_t (*cache_floats)(int slots, int width);
 
-    // Packs [outputs, depth] floats into tg_packed_bytes. Both x86 sets have one layout; each Arm set its own.
+    // Packs [outputs, depth] floats, in a layout that is the instruction set's own.
     void (*pack)(const float *weight, int outputs, int depth, void *packed);
+    int64_t (*packed_bytes)(int outputs, int depth);
+    int64_t (*quantized_bytes)(int64_t rows, int depth);
 };
 
 // Null where the instruction set has no kernels.
 const struct tg_kernels *tg_kernels_for(const char *instruction_set);
-
-int64_t tg_packed_bytes(int outputs, int depth);
-int64_t tg_quantized_bytes(int64_t rows, int depth);

@@ -25,19 +25,16 @@ INLINE void rotate(Floats v[GROUP_VECTORS]) {
 }
 
 static void quantize_group(const Floats values[GROUP_VECTORS], InputGroup *group, int row) {
-    Floats v[GROUP_VECTORS], top[2] = {splat(SMALLEST_RANGE), splat(SMALLEST_RANGE)};
+    Floats v[GROUP_VECTORS], top = splat(SMALLEST_RANGE);
     UNROLL for (int i = 0; i < GROUP_VECTORS; i++) v[i] = values[i];
     rotate(v);
-    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) top[i % 2] = larger(top[i % 2], extent(v[i]));
-    const float range = lane_max(larger(top[0], top[1])), steps = 127 / range;
-    Ints total = {0};
-    UNROLL for (int i = 0; i < GROUP_VECTORS; i += 4) {
-        Ints four[4];
-        UNROLL for (int j = 0; j < 4; j++) total += four[j] = rounded(v[i + j] * steps);
-        store_bytes(group->values[row] + i * LANES, four);
-    }
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i += 4) top = larger(top, input_extent(v + i));
+    const float range = lane_max(top), steps = 127 / range;
+    Ints whole[GROUP_VECTORS];
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) whole[i] = rounded(v[i] * steps);
+    UNROLL for (int i = 0; i < GROUP_VECTORS; i += 4) store_bytes(group->values[row] + i * LANES, whole + i);
     group->scales[row] = range * (1.f / 127);
-    group->offsets[row] = -WEIGHT_ZERO * lane_total(total);
+    keep_offsets(group, row, whole);
 }
 
 INLINE InputGroup *group_at(struct ggml_tensor *result, const struct tg_options *o, int64_t row, int column) {
@@ -63,7 +60,7 @@ static void load_rotated(const float *source, int count, Floats v[GROUP_VECTORS]
 
 static void pack(const float *weight, int outputs, int depth, void *packed) {
     const int groups = PARTS(depth, TG_GROUP);
-    memset(packed, 0, tg_packed_bytes(outputs, depth));
+    memset(packed, 0, packed_bytes(outputs, depth));
     for (int output = 0; output < outputs; output++) {
         const float *row = weight + (int64_t)output * depth;
         WeightGroup *panel = (WeightGroup *)((char *)packed + output / TG_PANEL * panel_bytes(depth));
@@ -72,14 +69,14 @@ static void pack(const float *weight, int outputs, int depth, void *packed) {
         Floats top = splat(SMALLEST_RANGE);
         for (int g = 0; g < groups; g++) {
             load_rotated(row + g * TG_GROUP, depth - g * TG_GROUP, v);
-            for (int i = 0; i < GROUP_VECTORS; i++) top = larger(top, magnitude(v[i]));
+            for (int i = 0; i < GROUP_VECTORS; i += 4) top = larger(top, weight_extent(v + i));
         }
         const float steps = 127 / lane_max(top);
         ((float *)(panel + groups))[place] = 1 / (steps * TG_GROUP);
         for (int g = 0; g < groups; g++) {
             load_rotated(row + g * TG_GROUP, depth - g * TG_GROUP, v);
             for (int i = 0; i < TG_GROUP; i++)
-                panel[g].values[i / WEIGHT_RUN][place][i % WEIGHT_RUN] =
+                panel[g].values[place / WEIGHT_WIDTH][i / WEIGHT_RUN][place % WEIGHT_WIDTH][i % WEIGHT_RUN] =
                     WEIGHT_ZERO + lrintf(((const float *)v)[i] * steps);
         }
     }

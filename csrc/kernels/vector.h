@@ -24,7 +24,9 @@ INLINE Floats load(const float *source, int count);  // lanes from `count` on ar
 INLINE void store(float *target, Floats values, int count);
 INLINE Ints rounded(Floats values);
 INLINE void store_bytes(int8_t *target, const Ints values[4]);
-INLINE Floats extent(Floats activations);  // what must be scaled to within 127 for its tile to be exact
+INLINE Floats input_extent(const Floats v[4]);  // what must be scaled to within 127 so that its tile cannot overflow
+INLINE Floats weight_extent(const Floats v[4]);
+INLINE void keep_offsets(InputGroup *group, int row, const Ints values[GROUP_VECTORS]);
 
 #define SAME_LANE(lane, unused) (lane)
 #define OPPOSITE_LANE(lane, distance) ((lane) ^ (distance))
@@ -44,6 +46,10 @@ INLINE Floats extent(Floats activations);  // what must be scaled to within 127 
 INLINE Floats splat(float value) { return value - (Floats){0}; }
 INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
 INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
+
+INLINE Floats largest_magnitudes(const Floats v[4]) {
+    return larger(larger(magnitude(v[0]), magnitude(v[1])), larger(magnitude(v[2]), magnitude(v[3])));
+}
 
 INLINE float lane_sum(Floats v) {
 #define ADD(partner, distance) v += partner

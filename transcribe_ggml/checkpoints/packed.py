@@ -18,7 +18,7 @@ def map_packed_weights(file: GgufFile, graphs: Sequence[Tensor], instruction_set
     products = [(weight, shift) for weight, shift in packing.products(graphs) if weight in names]
     # The file holds each weight, paired with None here, and then each bias that absorbs a shift.
     parts = [*dict.fromkeys([*((weight, None) for weight, _ in products), *products])]
-    sizes = [4 * weight.shape[0] if shift else packing.packed_bytes(weight) for weight, shift in parts]
+    sizes = [4 * weight.shape[0] if shift else packing.packed_bytes(weight, instruction_set) for weight, shift in parts]
     starts = np.cumsum([0, *(size + -size % ALIGNMENT for size in sizes)]).tolist()
 
     def write(path: Path) -> None:
@@ -37,8 +37,8 @@ def map_packed_weights(file: GgufFile, graphs: Sequence[Tensor], instruction_set
             raise ModelError(f"cannot map {path}: {error}") from error
 
     layout = [[names.get(x) for x in (weight, *(shift or ())) if x] for weight, shift in parts]
-    version = (packing.VERSION, packing.layout(instruction_set), fingerprint(file.stat), layout)
-    mapped = cached(str(file.path), "packed", version, write, read)
+    version = (packing.VERSION, fingerprint(file.stat), layout)
+    mapped = cached(str(file.path), f"{instruction_set}.packed", version, write, read)
     for (weight, shift), start, size in zip(parts, starts, sizes, strict=False):
         if shift:
             weight.absorbed[shift] = Constant(mapped[start : start + size], weight.shape[:1], "f32")

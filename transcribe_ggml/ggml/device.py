@@ -10,8 +10,8 @@ from pathlib import Path
 from ..errors import DeviceError
 from .native import FOLDER, Pointer, ffi, lib, text
 
-INSTRUCTION_SETS = ("avx512", "avx2", "i8mm", "dotprod", "baseline")
-MODULES = {"i8mm": "dotprod"}  # ggml's own i8mm module needs SVE as well
+INSTRUCTION_SETS = ("avx512", "avxvnni", "avx2", "i8mm", "dotprod", "baseline")
+MODULES = {"avxvnni": "avx2", "i8mm": "dotprod"}  # for ggml's own operations; its i8mm module needs SVE as well
 ISA_VARIABLE = "TRANSCRIBE_GGML_ISA"
 GPU_KINDS = ("cuda", "metal", "vulkan")  # the fastest first
 

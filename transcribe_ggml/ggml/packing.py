@@ -8,7 +8,7 @@ import numpy as np
 from .native import Array, Pointer, ffi, lib
 from .tensor import Constant, Precomputed, Tensor, in_order
 
-VERSION = 1  # raise it whenever the same weights would pack to other bytes
+VERSION = 2  # raise it whenever the same weights would pack to other bytes
 
 
 def kernels_for(instruction_set: str) -> Pointer:
@@ -16,17 +16,12 @@ def kernels_for(instruction_set: str) -> Pointer:
     return lib.tg_kernels_for(instruction_set.encode())
 
 
-def layout(instruction_set: str) -> str:
-    """Instruction sets with the same layout read each other's packed weights."""
-    return "x86" if instruction_set in ("avx512", "avx2") else instruction_set
-
-
-def packed_bytes(weight: Constant) -> int:
-    return int(lib.tg_packed_bytes(*weight.shape))
+def packed_bytes(weight: Constant, instruction_set: str) -> int:
+    return int(kernels_for(instruction_set).packed_bytes(*weight.shape))
 
 
 def pack(weight: Constant, instruction_set: str) -> Array:
-    packed = np.empty(packed_bytes(weight), np.uint8)
+    packed = np.empty(packed_bytes(weight, instruction_set), np.uint8)
     values = ffi.from_buffer("float[]", weight.numpy())
     kernels_for(instruction_set).pack(values, *weight.shape, ffi.from_buffer(packed))
     return packed

@@ -110,7 +110,7 @@ class TunedLowering(StockLowering):
                 kernel = Kernel("layer_norm", [*map(self.dense, x.inputs[:2])], {"epsilon": x.options[0]})
             elif not (isinstance(kernel, Kernel) and self.uses[x] == 1):
                 kernel = Kernel("copy", [self.dense(x)])
-            size = lib.tg_quantized_bytes(x.size // x.shape[-1], x.shape[-1])
+            size = self.kernels.quantized_bytes(x.size // x.shape[-1], x.shape[-1])
             self.quantized_nodes[x, unshifted] = self.emit(kernel, x.shape, lib.GGML_TYPE_I8, (size,))
         return self.quantized_nodes[x, unshifted]
 
