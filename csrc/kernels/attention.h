@@ -47,6 +47,11 @@ INLINE Floats row_vector(Rows x, int row, int column) {
     return load(x.data + row * x.stride + column, row < x.count ? x.width - column : 0);
 }
 
+// A head's rows lie too far apart for the processor to foresee.
+INLINE void prefetch_row(Rows x, int row) {
+    for (int i = 0; i < x.width; i += CACHE_LINE / sizeof(float)) __builtin_prefetch(x.data + row * x.stride + i, 0, 2);
+}
+
 // The factor that brings a row within `steps`; `*step` undoes it.
 INLINE float row_gain(Rows x, int row, float steps, float *step) {
     Floats top = splat(SMALLEST_RANGE);
@@ -61,6 +66,7 @@ INLINE int pairs_in(int width) { return PARTS(width, 2 * LANES) * LANES; }
 static void pair_rows(Rows x, int first, int rows, Pair *out, float *steps) {
     const float most = floorf(sqrtf(2.1e9f / MAX(4, x.width)));
     for (int r = 0; r < rows; r++) {
+        prefetch_row(x, first + r + rows);
         const float gain = row_gain(x, first + r, most, steps + r);
         for (int i = 0; i < x.width; i += 2 * LANES, out += LANES)
             *(Ints *)out = paired(row_vector(x, first + r, i) * gain, row_vector(x, first + r, i + LANES) * gain);
@@ -92,6 +98,7 @@ static void pack_columns(Rows x, Pair *staging, Operand out) {
 // Values as [width / LANES][stride], with two keys in each lane.
 static void pack_values(Rows x, int stride, Operand out) {
     for (int row = 0; row < x.count; row += 2) {
+        prefetch_row(x, row + 8), prefetch_row(x, row + 9);
         const float low = row_gain(x, row, VALUE_STEPS, out.steps + row);
         const float high = row_gain(x, row + 1, VALUE_STEPS, out.steps + row + 1);
         for (int i = 0; i < x.width; i += LANES)

@@ -14,30 +14,41 @@ INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) {
 enum { INPUT_LENGTH = 166, WEIGHT_LENGTH = 193 };
 _Static_assert((INPUT_LENGTH + 2) * (WEIGHT_LENGTH + 2) < INT16_MAX, "a block's sums fit 16 bits");
 
-INLINE Floats block_lengths(const Floats v[4]) {
-    Floats squares = v[0] * v[0] + v[1] * v[1] + v[2] * v[2] + v[3] * v[3];
-    squares += SHUFFLE(squares, squares, OPPOSITE_LANE, 1);
-    return _mm256_sqrt_ps(squares + SHUFFLE(squares, squares, OPPOSITE_LANE, 4));
+typedef struct { Floats members[4]; } Pairs;  // the first and the second of eight neighbours, twice
+
+INLINE Pairs neighbours(const Floats v[4]) {
+    return (Pairs){{_mm256_shuffle_ps(v[0], v[1], 0x88), _mm256_shuffle_ps(v[0], v[1], 0xdd),
+                    _mm256_shuffle_ps(v[2], v[3], 0x88), _mm256_shuffle_ps(v[2], v[3], 0xdd)}};
 }
 
-INLINE Floats weight_extent(const Floats v[4]) {
-    return larger(largest_magnitudes(v), block_lengths(v) * (127.f / WEIGHT_LENGTH));
+INLINE Floats block_extent(const Floats m[4], float length) {
+    Floats squares = m[0] * m[0] + m[1] * m[1] + m[2] * m[2] + m[3] * m[3];
+    squares += SHUFFLE(squares, squares, OPPOSITE_LANE, 2);
+    squares += SHUFFLE(squares, squares, OPPOSITE_LANE, 4);
+    return larger(largest_squares(m), squares * (127 * 127 / (length * length)));
 }
+
+INLINE Floats weight_extent(const Floats v[4]) { return block_extent(neighbours(v).members, WEIGHT_LENGTH); }
 
 // vpmaddubsw would saturate if two neighbouring inputs summed to over 128.
 INLINE Floats input_extent(const Floats v[4]) {
-    const Floats pairs[] = {_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3])};
-    const Floats top = larger(largest_magnitudes(v), larger(magnitude(pairs[0]), magnitude(pairs[1])));
-    return larger(top, block_lengths(v) * (127.f / INPUT_LENGTH));
+    const Pairs pairs = neighbours(v);
+    const Floats *m = pairs.members, a = m[0] + m[1], b = m[2] + m[3];
+    return larger(block_extent(m, INPUT_LENGTH), larger(a * a, b * b));
 }
 
 // The sums wrap around, and end as unsigned numbers about 0x8000. One less makes up for the averages' rounding up.
-INLINE void keep_offsets(InputGroup *group, int row, const Ints v[GROUP_VECTORS]) {
-    UNROLL for (int block = 0; block < BLOCKS; block++, v += 4) {
-        Ints total = v[0] + v[1] + v[2] + v[3];
-        total += SHUFFLE(total, total, OPPOSITE_LANE, 1);
-        const Ints start = 0x7fff - WEIGHT_ZERO * (total + SHUFFLE(total, total, OPPOSITE_LANE, 4));
-        group->offsets[block][row] = _mm256_cvtsi256_si32(_mm256_shuffle_epi8((__m256i)start, _mm256_set1_epi32(0x09080100)));
+INLINE void keep_offsets(InputGroup *group, int row) {
+    __m256i v[BLOCKS];
+    UNROLL for (int i = 0; i < BLOCKS; i++)
+        v[i] = _mm256_maddubs_epi16(_mm256_set1_epi8((char)WEIGHT_ZERO), (__m256i)((const Ints *)group->values[row])[i]);
+#define EXCHANGED_SUM(kind, a, b) _mm256_add_epi16(_mm256_unpacklo_##kind(a, b), _mm256_unpackhi_##kind(a, b))
+    UNROLL for (int i = 0; i < BLOCKS; i += 4) {
+        const __m256i four =
+            EXCHANGED_SUM(epi64, EXCHANGED_SUM(epi32, v[i], v[i + 1]), EXCHANGED_SUM(epi32, v[i + 2], v[i + 3]));
+        const __m128i total = _mm_add_epi16(_mm256_castsi256_si128(four), _mm256_extracti128_si256(four, 1));
+        const __v4si starts = (__v4si)_mm_sub_epi16(_mm_set1_epi16(0x7fff), total);
+        UNROLL for (int j = 0; j < 4; j++) group->offsets[i + j][row] = starts[j];
     }
 }
 

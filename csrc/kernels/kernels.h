@@ -8,7 +8,7 @@ enum {
     TG_TILE_ROWS = 6  // rows whose activations are stored together
 };
 
-enum tg_activation { TG_IDENTITY, TG_RELU, TG_SILU, TG_GELU, TG_GLU };
+enum tg_activation { TG_IDENTITY, TG_RELU, TG_SILU, TG_GELU, TG_SIGMOID, TG_TANH, TG_GLU };
 
 // One node's settings.
 struct tg_options {

@@ -29,9 +29,9 @@ INLINE void store_bytes(int8_t *target, const Ints v[4]) {
     vst1q_s8(target, vuzp1q_s8((int8x16_t)low, (int8x16_t)high));
 }
 
-INLINE Floats input_extent(const Floats v[4]) { return largest_magnitudes(v); }
-INLINE Floats weight_extent(const Floats v[4]) { return largest_magnitudes(v); }
-INLINE void keep_offsets(InputGroup *group, int row, const Ints values[GROUP_VECTORS]) {}
+INLINE Floats input_extent(const Floats v[4]) { return largest_squares(v); }
+INLINE Floats weight_extent(const Floats v[4]) { return largest_squares(v); }
+INLINE void keep_offsets(InputGroup *group, int row) {}
 
 INLINE int16x8_t evens_then_odds(Ints pairs) {
     return (int16x8_t)vqtbl1q_u8((uint8x16_t)pairs, (uint8x16_t){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});

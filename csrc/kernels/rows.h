@@ -5,14 +5,18 @@
 #define FOR_THIS_THREADS_ROWS(row) \
     for (int64_t row = o->rows * thread / threads; row < o->rows * (thread + 1) / threads; row++)
 
+#define FILL_GROUP(columns_left, expression)                         \
+    for (int i = 0; i < GROUP_VECTORS; i++) {                        \
+        const int column = first + i * LANES, left = columns_left;   \
+        v[i] = expression;                                           \
+    }
+
 // Emits a row whose vector at `column`, with `left` columns to go, is `expression`.
 #define EMIT_ROW(row, expression)                                                                  \
     for (int first = 0; first < o->columns; first += TG_GROUP) {                                   \
         Floats v[GROUP_VECTORS];                                                                   \
-        for (int i = 0; i < GROUP_VECTORS; i++) {                                                  \
-            const int column = first + i * LANES, left = o->columns - column;                      \
-            v[i] = expression;                                                                     \
-        }                                                                                          \
+        if (o->columns - first >= TG_GROUP) FILL_GROUP(LANES, expression)                          \
+        else FILL_GROUP(o->columns - column, expression)                                           \
         emit(result, o, row, first, v);                                                            \
     }
 
@@ -41,8 +45,24 @@ static void copy(struct ggml_tensor *result, int thread, int threads, void *opti
     FOR_THIS_THREADS_ROWS(row) {
         const float *x = floats(result->src[0]) + row * o->columns;
         const float *factors = result->src[1] ? floats(result->src[1]) + row * o->columns : NULL;
-        EMIT_ROW(row, load(x + column, left) * (factors ? load(factors + column, left) : splat(1)));
+        EMIT_ROW(row, activate(load(x + column, left), o->activation) *
+                          (factors ? load(factors + column, left) : splat(1)));
     }
+}
+
+INLINE Floats power(Floats x, bool squared) {
+    if (squared) x *= x;
+    return x;
+}
+
+// The mean of `x - centre`, or of its square. Four sums, so that none waits for its last addition.
+INLINE float moment(const float *x, int count, float centre, bool squared) {
+    Floats sums[4] = {0};
+    int i = 0;
+    for (; i + 4 * LANES <= count; i += 4 * LANES)
+        UNROLL for (int j = 0; j < 4; j++) sums[j] += power(((const Floats *)(x + i))[j] - centre, squared);
+    for (; i < count; i += LANES) sums[0] += power(load_or(x + i, count - i, centre) - centre, squared);
+    return lane_sum(sums[0] + sums[1] + (sums[2] + sums[3])) / count;
 }
 
 static void layer_norm(struct ggml_tensor *result, int thread, int threads, void *options) {
@@ -51,14 +71,8 @@ static void layer_norm(struct ggml_tensor *result, int thread, int threads, void
     const int n = o->columns;
     FOR_THIS_THREADS_ROWS(row) {
         const float *x = floats(result->src[0]) + row * n;
-        Floats sum = {0}, squares = {0};
-        for (int i = 0; !o->uncentred && i < n; i += LANES) sum += load_or(x + i, n - i, 0);
-        const float mean = lane_sum(sum) / n;
-        for (int i = 0; i < n; i += LANES) {
-            const Floats centred = load_or(x + i, n - i, mean) - mean;
-            squares += centred * centred;
-        }
-        const float gain = 1 / sqrtf(lane_sum(squares) / n + o->epsilon);
+        const float mean = o->uncentred ? 0 : moment(x, n, 0, false);
+        const float gain = 1 / sqrtf(moment(x, n, mean, true) + o->epsilon);
         EMIT_ROW(row, activate((load(x + column, left) - mean) * gain * load(weight + column, left) +
                                    load_optional(bias, column, left), o->activation));
     }
@@ -111,23 +125,26 @@ INLINE Taps taps_at(int64_t output, int stride, int padding, int64_t taps, int64
     return (Taps){origin, MAX(0, -origin), MIN(taps, extent - origin)};
 }
 
-// One group of channels at one place. With one input channel, every channel reads it.
+enum { CONVOLVED_VECTORS = 8 };  // whose sums stay in registers
+
+// Some channels at one place. With one input channel, every channel reads it.
 INLINE void convolve(int count, const float *x, int64_t bins, int planes, const float *kernel, int kernel_bins,
-                     const struct tg_options *o, Taps time, Taps bin, const float *bias, Floats out[GROUP_VECTORS]) {
-    Floats v[GROUP_VECTORS];
-    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) v[i] = load_optional(bias, i * LANES, count - i * LANES);
+                     const struct tg_options *o, Taps time, Taps bin, const float *bias, Floats *out) {
+    Floats v[CONVOLVED_VECTORS];
+    UNROLL for (int i = 0; i < CONVOLVED_VECTORS; i++) v[i] = load_optional(bias, i * LANES, count - i * LANES);
     for (int64_t t = time.first; t < time.end; t++)
         for (int64_t b = bin.first; b < bin.end; b++) {
             const float *in = x + ((time.origin + t) * bins + bin.origin + b) * planes;
             const float *w = kernel + (t * kernel_bins + b) * o->columns;
             if (planes == 1) {
-                UNROLL for (int i = 0; i < GROUP_VECTORS; i++) v[i] += *in * load(w + i * LANES, count - i * LANES);
+                UNROLL for (int i = 0; i < CONVOLVED_VECTORS; i++)
+                    v[i] += *in * load(w + i * LANES, count - i * LANES);
             } else {
-                UNROLL for (int i = 0; i < GROUP_VECTORS; i++)
+                UNROLL for (int i = 0; i < CONVOLVED_VECTORS; i++)
                     v[i] += load(in + i * LANES, count - i * LANES) * load(w + i * LANES, count - i * LANES);
             }
         }
-    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) out[i] = activate(v[i], o->activation);
+    UNROLL for (int i = 0; i < CONVOLVED_VECTORS; i++) out[i] = activate(v[i], o->activation);
 }
 
 // The input is [batch][time][bins][planes], and the kernel [taps][taps][channels]. Over time alone there is one bin.
@@ -144,11 +161,12 @@ static void depthwise_conv(struct ggml_tensor *result, int thread, int threads, 
         const Taps in_bins = taps_at(row % out_bins, o->stride, o->bin_padding ? o->padding : 0, kernel->ne[1], bins);
         for (int first = 0; first < o->columns; first += TG_GROUP) {
             Floats v[GROUP_VECTORS];
-#define CONVOLVE(count)                                                                                          \
-    convolve(count, clip + (planes > 1) * first, bins, planes, floats(kernel) + first, kernel->ne[1], o, in_time, \
-             in_bins, bias ? bias + first : NULL, v)
-            if (o->columns - first >= TG_GROUP) CONVOLVE(TG_GROUP);
-            else CONVOLVE(o->columns - first);
+#define CONVOLVE(count)                                                                                            \
+    convolve(count, clip + (planes > 1) * column, bins, planes, floats(kernel) + column, kernel->ne[1], o, in_time, \
+             in_bins, bias ? bias + column : NULL, v + i)
+            for (int i = 0, column = first; i < GROUP_VECTORS; i += CONVOLVED_VECTORS, column = first + i * LANES)
+                if (o->columns - column >= CONVOLVED_VECTORS * LANES) CONVOLVE(CONVOLVED_VECTORS * LANES);
+                else CONVOLVE(o->columns - column);
             emit(result, o, row, first, v);
         }
     }

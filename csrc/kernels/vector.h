@@ -24,9 +24,10 @@ INLINE Floats load(const float *source, int count);  // lanes from `count` on ar
 INLINE void store(float *target, Floats values, int count);
 INLINE Ints rounded(Floats values);
 INLINE void store_bytes(int8_t *target, const Ints values[4]);
-INLINE Floats input_extent(const Floats v[4]);  // what must be scaled to within 127 so that its tile cannot overflow
+// The square of what must be scaled to within 127, so that a tile cannot overflow.
+INLINE Floats input_extent(const Floats v[4]);
 INLINE Floats weight_extent(const Floats v[4]);
-INLINE void keep_offsets(InputGroup *group, int row, const Ints values[GROUP_VECTORS]);
+INLINE void keep_offsets(InputGroup *group, int row);
 
 #define SAME_LANE(lane, unused) (lane)
 #define OPPOSITE_LANE(lane, distance) ((lane) ^ (distance))
@@ -47,8 +48,8 @@ INLINE Floats splat(float value) { return value - (Floats){0}; }
 INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
 INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
 
-INLINE Floats largest_magnitudes(const Floats v[4]) {
-    return larger(larger(magnitude(v[0]), magnitude(v[1])), larger(magnitude(v[2]), magnitude(v[3])));
+INLINE Floats largest_squares(const Floats v[4]) {
+    return larger(larger(v[0] * v[0], v[1] * v[1]), larger(v[2] * v[2], v[3] * v[3]));
 }
 
 INLINE float lane_sum(Floats v) {
@@ -90,6 +91,8 @@ INLINE Floats gelu(Floats x) {
 
 INLINE Floats activate(Floats x, enum tg_activation activation) {
     if (activation == TG_GELU) return gelu(x);
+    if (activation == TG_SIGMOID) return gated(splat(1), x);
+    if (activation == TG_TANH) return gated(splat(2), 2 * x) - 1;
     return activation == TG_SILU ? gated(x, x) : activation == TG_RELU ? larger(x, splat(0)) : x;
 }
 

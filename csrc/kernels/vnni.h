@@ -7,13 +7,15 @@ INLINE Ints add_pair_products(Ints sum, Ints a, Ints b) {
     return sum;
 }
 
-INLINE Floats input_extent(const Floats v[4]) { return largest_magnitudes(v); }
-INLINE Floats weight_extent(const Floats v[4]) { return largest_magnitudes(v); }
+INLINE Floats input_extent(const Floats v[4]) { return largest_squares(v); }
+INLINE Floats weight_extent(const Floats v[4]) { return largest_squares(v); }
 
-INLINE void keep_offsets(InputGroup *group, int row, const Ints v[GROUP_VECTORS]) {
+INLINE void keep_offsets(InputGroup *group, int row) {
+    const Ints *bytes = (const Ints *)group->values[row], zeros = (Ints){0} + (int32_t)(WEIGHT_ZERO * 0x01010101u);
     Ints total = {0};
-    UNROLL for (int i = 0; i < GROUP_VECTORS; i++) total += v[i];
-    group->offsets[0][row] = -WEIGHT_ZERO * lane_total(total);
+    UNROLL for (int i = 0; i < QUARTER; i++)
+        __asm__(ENCODING "vpdpbusd %2, %1, %0" : "+v"(total) : "v"(zeros), "v"(bytes[i]));
+    group->offsets[0][row] = -lane_total(total);
 }
 
 #define START(r, i, sum, weights) "vpbroadcastd %c[offsets] + " #r " * 4(%[x]), " VECTOR #sum "\n"

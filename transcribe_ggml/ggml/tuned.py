@@ -17,7 +17,7 @@ from .packing import kernels_for, pack, shift_of
 from .stock import StockLowering
 from .tensor import Constant, Shape, Tensor, constant
 
-ACTIVATIONS = {"relu": lib.TG_RELU, "silu": lib.TG_SILU, "gelu": lib.TG_GELU, "glu": lib.TG_GLU}
+ACTIVATIONS = {name: getattr(lib, f"TG_{name.upper()}") for name in ("relu", "silu", "gelu", "sigmoid", "tanh", "glu")}
 ALL_THREADS = -1
 
 
@@ -43,7 +43,11 @@ class TunedLowering(StockLowering):
     def lower(self, x: Tensor) -> Any:
         if self.is_overridden(x):
             return getattr(StockLowering, f"lower_{x.op}")(self, x, *x.inputs, *x.options)
-        return self.folded(x) or super().lower(x)
+        if kernel := self.folded(x):
+            return kernel
+        if x.op in ACTIVATIONS and x.op != "glu":
+            return Kernel("copy", [self.dense(x.inputs[0])], {"activation": ACTIVATIONS[x.op]}, ACTIVATION)
+        return super().lower(x)
 
     def is_overridden(self, x: Tensor) -> bool:
         """Whoever names a form gets ggml's operations for that job."""
@@ -134,7 +138,9 @@ class TunedLowering(StockLowering):
 
     def lower_binary(self, out: Tensor, a: Tensor, b: Tensor) -> Any:
         if out.op == "mul" and a.shape == b.shape:  # a gate, whose result can then leave as int8
-            return Kernel("copy", [self.dense(a), self.dense(b)])
+            kernel = self.foldable(a, SCALE, "copy") or Kernel("copy", [self.dense(a)], stage=SCALE)
+            kernel.sources.append(self.dense(b))
+            return kernel
         return super().lower_binary(out, a, b)
 
     def lower_softmax(self, out: Tensor, x: Tensor) -> Kernel:
