@@ -133,7 +133,6 @@ enum gguf_type gguf_get_arr_type(const struct gguf_context *, int64_t);
 const char *gguf_get_val_str(const struct gguf_context *, int64_t);
 const void *gguf_get_val_data(const struct gguf_context *, int64_t);
 size_t gguf_get_arr_n(const struct gguf_context *, int64_t);
-const char *gguf_get_arr_str(const struct gguf_context *, int64_t, size_t);
 const void *gguf_get_arr_data(const struct gguf_context *, int64_t);
 
 // Ours, written in Python

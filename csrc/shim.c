@@ -47,6 +47,16 @@ void tg_free_pool(ggml_backend_t backend, struct ggml_threadpool *pool) {
     free_pool(pool);
 }
 
+size_t tg_join_strings(const struct gguf_context *header, int64_t key, char *out) {
+    size_t size = 0;
+    for (size_t i = 0; i < gguf_get_arr_n(header, key); i++) {
+        const char *string = gguf_get_arr_str(header, key, i);
+        if (out) strcpy(out + size, string);
+        size += strlen(string) + 1;
+    }
+    return size;
+}
+
 void tg_prefer_huge_pages(const struct ggml_tensor *tensor) {
 #ifdef MADV_HUGEPAGE
     if (!ggml_backend_buffer_is_host(tensor->buffer)) return;

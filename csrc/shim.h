@@ -1,6 +1,7 @@
 // The few things that Python cannot do through ggml's own interface, or not quickly.
 #pragma once
 #include "ggml-backend.h"
+#include "gguf.h"
 
 // Of all that ggml logs, only the calling thread's last error is kept.
 void tg_silence_log(void);
@@ -14,6 +15,9 @@ struct ggml_backend_reg *tg_register(void *entry_point);
 
 struct ggml_threadpool *tg_attach_pool(struct ggml_backend *backend, int threads);
 void tg_free_pool(struct ggml_backend *backend, struct ggml_threadpool *pool);
+
+// Copies a GGUF array's strings to `out`, each with its terminator, and returns their size. `out` may be null.
+size_t tg_join_strings(const struct gguf_context *header, int64_t key, char *out);
 
 // Asks for huge pages under the buffer that holds `tensor`. With small ones, each row of a matrix misses the TLB.
 void tg_prefer_huge_pages(const struct ggml_tensor *tensor);

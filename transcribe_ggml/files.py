@@ -1,7 +1,6 @@
 """Where the cache is, and writing files that are whole or absent."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +18,7 @@ def cache_folder() -> Path:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a path to write, which replaces `path` once it is safely on disk."""
-    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
     try:
         yield partial
         with partial.open("rb+") as file:

@@ -1,6 +1,8 @@
 """A quantised model's matrices as the tuned kernels read them: packed once, then mapped from the cache."""
 
+import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from ..ggml import Array, Constant, GgufFile, Tensor, packing
 from .cache import cached, fingerprint
 
 ALIGNMENT = 64
+HUGE_PAGE = 2 << 20  # a file that is written and read in whole ones is mapped in 1 ms, and not 50
 
 
 def map_packed_weights(file: GgufFile, graphs: Sequence[Tensor], instruction_set: str) -> None:
@@ -24,17 +27,24 @@ def map_packed_weights(file: GgufFile, graphs: Sequence[Tensor], instruction_set
     def write(path: Path) -> None:
         from tqdm import tqdm
 
+        pending = bytearray()
         with path.open("wb") as out:
             for (weight, shift), end in zip(tqdm(parts, "Packing", leave=False, disable=None), starts[1:], strict=True):
-                out.write((shift.absorbed(weight) if shift else packing.pack(weight, instruction_set)).data)
-                out.write(bytes(end - out.tell()))
+                pending += (shift.absorbed(weight) if shift else packing.pack(weight, instruction_set)).data
+                pending += bytes(end - out.tell() - len(pending))
+                del pending[: out.write(pending[: len(pending) // HUGE_PAGE * HUGE_PAGE])]
                 file.release_pages()
+            out.write(pending)
 
     def read(path: Path) -> Array:
         try:
-            return np.asarray(np.memmap(path, np.uint8, "r", shape=starts[-1]))
+            with path.open("rb") as source:
+                mapping = mmap.mmap(source.fileno(), starts[-1], access=mmap.ACCESS_READ)
         except (OSError, ValueError) as error:
             raise ModelError(f"cannot map {path}: {error}") from error
+        with suppress(AttributeError, OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+        return np.frombuffer(mapping, np.uint8)
 
     layout = [[names.get(x) for x in (weight, *(shift or ())) if x] for weight, shift in parts]
     version = (packing.VERSION, fingerprint(file.stat), layout)

@@ -1,9 +1,11 @@
 """The `transcribe-ggml` command."""
 
+import gc
+import importlib
 import io
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -13,19 +15,25 @@ from ..errors import TranscribeError
 from ..ggml import devices
 from ..ggml.choice import fault, slowness
 from .common import QUANT
-from .experiments import bench, compare
-from .live import live
-from .serve import serve
-from .transcribe import transcribe
 
 MOST_LANGUAGES_LISTED = 30
+# Each is imported only when it runs.
+COMMAND_MODULES = {"bench": "experiments", "compare": "experiments", **{n: n for n in ("live", "serve", "transcribe")}}
 
 
 class Commands(click.Group):
     """Transcribes unless another command is named, and reports our errors in one line."""
 
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*self.commands, *COMMAND_MODULES])
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name in COMMAND_MODULES:
+            return cast(click.Command, getattr(importlib.import_module(f".{COMMAND_MODULES[name]}", __name__), name))
+        return self.commands.get(name)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args and args[0] not in (*self.commands, "-h", "--help", "--version"):
+        if args and args[0] not in (*self.list_commands(ctx), "-h", "--help", "--version"):
             args = ["transcribe", *args]
         return super().parse_args(ctx, args)
 
@@ -40,15 +48,9 @@ class Commands(click.Group):
 @click.version_option(package_name="transcribe-ggml")
 def main() -> None:
     """Fast local speech-to-text. `transcribe-ggml FILE...` is short for `transcribe-ggml transcribe FILE...`."""
+    gc.freeze()  # or the collector walks every imported module, last at exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe's default may lack the speaker's letters
-
-
-main.add_command(transcribe)
-main.add_command(live)
-main.add_command(compare)
-main.add_command(bench)
-main.add_command(serve)
 
 
 @main.command()

@@ -1,5 +1,6 @@
 """The `transcribe-whisper-cli` command: whisper-cli's flags, output and exit codes."""
 
+import gc
 import io
 import os
 import sys
@@ -189,6 +190,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    gc.freeze()  # or the collector walks every imported module, last at exit
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale, as whisper-cli does

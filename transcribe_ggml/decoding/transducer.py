@@ -14,6 +14,7 @@ from . import Question, Token
 
 # A prediction holds until the next token, so one pass of the joint network tries it on this many frames.
 WINDOW = 6
+SKIPPING_WINDOW = 2  # on the CPU, for a model whose durations mostly lead straight to its next token
 ROWS_WEIGHED_TOGETHER = 24
 EVIDENCE_WEIGHT = 1.35  # it leaves out the blanks, and so tells words apart less sharply than CTC's
 
@@ -80,10 +81,11 @@ class Transducer:
         """The tokens in each clip of projected frames, which start at frame `first`."""
         found: list[list[Token]] = [[] for _ in clips]
         ends = [first + len(clip) for clip in clips]
-        filled = [np.pad(clip, ((0, WINDOW), (0, 0))) for clip in clips]
+        size = SKIPPING_WINDOW if self.durations and not backend.device.is_gpu else WINDOW
+        filled = [np.pad(clip, ((0, size), (0, 0))) for clip in clips]
         while active := [(i, h) for i, h in enumerate(hypotheses) if h.frame < ends[i]]:
             rows = bucketed(backend, active)
-            windows = [filled[i][h.frame - first : h.frame - first + WINDOW] for i, h in rows]
+            windows = [filled[i][h.frame - first : h.frame - first + size] for i, h in rows]
             if any(h.state is h.before for _, h in active):  # one run serves all: the others get their states again
                 embedded = self.w.pred.embed.weight.rows([h.last for _, h in rows])
                 states, choices = backend.run(self.step, embedded, [h.before for _, h in rows], windows)

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import platform
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -83,6 +82,8 @@ def checked(check: str, device: Device) -> tuple[str, bool]:
     """In another process, as ggml aborts where a driver fails. That may not last: the card may only have been full."""
     if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
         return selfcheck.CHECKS[check](device), True
+    import subprocess
+
     program = f"import sys; sys.path[:] = {[*map(str, sys.path)]!a}; from {selfcheck.__name__} import main; main()"
     try:
         done = subprocess.run(

@@ -89,5 +89,7 @@ def value(header: Pointer, key: int) -> Any:
         return bool(number) if kind == lib.GGUF_TYPE_BOOL else number
     kind, count = lib.gguf_get_arr_type(header, key), lib.gguf_get_arr_n(header, key)
     if kind == lib.GGUF_TYPE_STRING:
-        return [text(lib.gguf_get_arr_str(header, key, i)) for i in range(count)]
+        joined = bytearray(lib.tg_join_strings(header, key, ffi.NULL))
+        lib.tg_join_strings(header, key, ffi.from_buffer(joined))
+        return joined.decode(errors="replace").split("\0")[:-1]
     return ffi.unpack(ffi.cast(f"{C_TYPES[kind]} *", lib.gguf_get_arr_data(header, key)), count) if count else []

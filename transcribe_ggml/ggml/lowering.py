@@ -79,10 +79,9 @@ class Lowering(ABC):
     def lower(self, x: Tensor) -> Any: ...
 
     def node(self, x: Any) -> Pointer:
-        if isinstance(x, Resident) and self.values.get(x) is None:
-            self.values[x] = self.resident(x)
-            self.owned.append(x)
-        return self.values[x]
+        if (node := self.values.get(x)) is None:
+            node = self.values[x] = self.stored_as(x, None)
+        return node
 
     def stored_as(self, x: Resident, dtype: str | None) -> Pointer:
         self.owned.append(x)
@@ -106,8 +105,8 @@ class Lowering(ABC):
         return node if fits else self.call(lib.ggml_cont, node)
 
     def dense(self, x: Any) -> Pointer:
-        self.values[x] = self.contiguous(self.node(x))
-        return self.values[x]
+        node = self.values[x] = self.node(x) if isinstance(x, Resident) else self.contiguous(self.node(x))
+        return node
 
     def in_rows(self, node: Pointer) -> Pointer:
         """For operations that follow strides between rows."""

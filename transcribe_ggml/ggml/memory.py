@@ -3,7 +3,6 @@
 import os
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,8 @@ class Placed(NamedTuple):
 def converted(x: Constant, dtype: str, threads: int) -> Array:
     if dtype == x.dtype:
         return x.stored
+    from concurrent.futures import ThreadPoolExecutor
+
     parts = np.array_split(x.stored, min(len(x.stored), 1 + x.stored.size // BYTES_PER_TASK))
     with ThreadPoolExecutor(threads) as pool:
         return np.concatenate([*pool.map(lambda rows: quants.quantize(quants.dequantize(rows, x.dtype), dtype), parts)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Container, Iterable, Sequence
@@ -19,11 +20,13 @@ Shape = tuple[int, ...]
 Index = int | slice | EllipsisType | None
 MAX_AXES = 4
 
+numbers = itertools.count()
+
 
 class Tensor:
     """Float32 values in numpy's axis order: `op` applied to `inputs` with the plain Python values in `options`."""
 
-    __slots__ = ("__weakref__", "inputs", "op", "options", "shape")
+    __slots__ = ("__weakref__", "inputs", "number", "op", "options", "shape")
     __array_ufunc__ = None  # so that `numpy_scalar * tensor` comes to us
     dtype = "f32"
     op: str
@@ -41,6 +44,7 @@ class Tensor:
             if x.dtype != "f32" and (op, index) != ("linear", 1):
                 raise GraphError(f"{op} takes f32 values, not {x.dtype}, which only linear() takes, as its weight")
         self.op, self.shape, self.inputs, self.options = op, shape, inputs, options
+        self.number = next(numbers)
 
     def __repr__(self) -> str:
         return f"Tensor({self.op}, {self.dtype}{list(self.shape)})"
@@ -217,16 +221,12 @@ def broadcast(op: str, first: Shape, second: Shape) -> Shape:
 
 
 def in_order(outputs: Iterable[Tensor], known: Container[Tensor] = ()) -> list[Tensor]:
-    """What `outputs` depend on, inputs first, short of `known`. A loop, as graphs outgrow Python's stack."""
-    order: list[Tensor] = []
-    seen: set[Tensor] = set()
-    stack = [(x, False) for x in outputs]
-    while stack:
-        x, ready = stack.pop()
-        if ready:
-            order.append(x)
-        elif x not in seen and x not in known:
-            seen.add(x)
-            stack.append((x, True))
-            stack.extend([(source, False) for source in x.inputs if source is not None])
-    return order
+    """What `outputs` depend on, short of `known`, in the order in which they were made: inputs first."""
+    found = {x for x in outputs if x not in known}
+    reached = list(found)
+    for x in reached:  # which grows
+        for source in x.inputs:
+            if source is not None and source not in found and source not in known:
+                found.add(source)
+                reached.append(source)
+    return sorted(reached, key=operator.attrgetter("number"))

@@ -80,10 +80,7 @@ def position_keys(w: Weights, wanted: range) -> Tensor:
     table = position_table(w)
     held = next(iter(table), range(0))
     if wanted.start < held.start or wanted.stop > held.stop:
-        left, right = (
-            1 << n.bit_length() for n in (-min(wanted.start, held.start + 1), max(wanted.stop, held.stop) - 1)
-        )
-        held = range(-left, right)
+        held = range(min(wanted.start, held.start * 3 // 2), max(wanted.stop, held.stop * 3 // 2))
         table.clear()
         table[held] = ggml.Precomputed(linear(w, sinusoids(held, w.weight.shape[1])))
     return table[held][wanted.start - held.start : wanted.stop - held.start]

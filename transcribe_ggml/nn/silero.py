@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from importlib import resources
 
 import numpy as np
 
@@ -28,6 +27,8 @@ class SpeechDetector:
 
     @cached_property
     def w(self) -> Weights:
+        from importlib import resources
+
         from safetensors.numpy import load
 
         saved = load((resources.files("_transcribe_ggml") / "silero_vad_16k.safetensors").read_bytes())

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import chain, islice
 from typing import TypeVar
@@ -68,6 +67,8 @@ def overlapped(work: Callable[[Job], Result], jobs: Iterator[Job]) -> Iterator[R
     if len(first) < 2:
         yield from map(work, first)
         return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
     pool, running = ThreadPoolExecutor(WORKERS), deque[Future[Result]]()
     try:
         for job in chain(first, jobs):
