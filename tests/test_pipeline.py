@@ -88,14 +88,15 @@ def test_a_seam_loses_and_doubles_nothing_even_among_repeats(texts, seed):
 
 
 @pytest.mark.parametrize("name", ["cpu", "cuda:0"])
-@given(st.lists(st.integers(0, 70 * RATE)))
-def test_every_clip_is_in_one_bounded_batch(name, sizes):
+@given(st.lists(st.integers(0, 70 * RATE)), st.booleans(), st.booleans())
+def test_every_clip_is_in_one_bounded_batch(name, sizes, pads, times):
     backend = SimpleNamespace(device=tg.Device(name, "", 2**35), free_bytes=2**34)
-    found = list(batches(sizes, backend))
+    family = SimpleNamespace(backend=backend, pads_clips=pads, times_words=times)
+    found = list(batches(sizes, family))
     assert sorted(index for batch in found for index in batch) == [
         i for i, size in enumerate(sizes) if size >= TOO_SHORT
     ]
-    assert all(len(batch) == 1 or len(batch) * sizes[batch[0]] <= batch_samples(backend) for batch in found)
+    assert all(len(batch) == 1 or len(batch) * sizes[batch[0]] <= batch_samples(family) for batch in found)
 
 
 def test_the_speech_detector_matches_its_makers():

@@ -15,6 +15,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("transcribe-ggml"))
 
 
+def remove_partials(folder: Path) -> None:
+    """Those that `atomic` left when its process was killed."""
+    for path in folder.glob(f".{'[0-9a-f]' * 16}{PARTIAL_SUFFIX}"):
+        path.unlink()
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a path to write, which replaces `path` once it is safely on disk."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -123,6 +123,12 @@ class Model:
         clip = next((clip for clip in clips if clip.size >= TOO_SHORT), np.zeros(TOO_SHORT, np.float32))
         return dict(sorted(family.detect_language(clip).items(), key=lambda item: -item[1]))
 
+    def _each(
+        self, recordings: Iterable[Recording], progress: Callable[[Progress], None] | None = None, **listening: Any
+    ) -> Iterator[Transcript | AudioError]:
+        """Like `transcribe_batch`, but gives each result as soon as it is whole."""
+        return iter(run.Run(self._ear(**listening), recordings, progress))
+
     def _open_parts(self) -> tuple[Family, SpeechDetector]:
         if not (parts := self._parts):
             raise ModelError("this model is closed; load it again")
@@ -134,12 +140,12 @@ class Model:
 
     def _ear(
         self,
-        language: str | None,
-        vocabulary: Iterable[str] | None,
-        itn: bool,
-        translate: bool | str,
-        prompt: str | None,
-        decoding: Decoding | None,
+        language: str | None = None,
+        vocabulary: Iterable[str] | None = None,
+        itn: bool = True,
+        translate: bool | str = False,
+        prompt: str | None = None,
+        decoding: Decoding | None = None,
     ) -> Ear:
         family, detector = self._open_parts()
         spoken = self._language(language)

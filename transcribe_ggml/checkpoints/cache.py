@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import ModelError
-from ..files import CACHE_VARIABLE, PARTIAL_SUFFIX, atomic, cache_folder
+from ..files import CACHE_VARIABLE, atomic, cache_folder, remove_partials
 
 Contents = TypeVar("Contents")
 
@@ -46,8 +46,9 @@ def cached(
         with FileLock(folder / "lock"):
             with suppress(ModelError):  # whoever held the lock may have written it
                 return read(path)
-            for leftover in [*folder.glob(f"*{PARTIAL_SUFFIX}"), *folder.glob(f"*.{kind}")]:
-                leftover.unlink()
+            remove_partials(folder)
+            for other_version in folder.glob(f"*.{kind}"):
+                other_version.unlink()
             with atomic(path) as partial:
                 write(partial)
             return read(path)

@@ -14,6 +14,7 @@ from ..ggml import KERNELS
 from ..model import load
 
 QUANT = click.Choice(list(QUANTS), case_sensitive=False)
+LOADING = ("quant", "device", "threads", "kernels")
 
 
 def with_model(command: Callable[..., None]) -> Callable[..., None]:
@@ -32,7 +33,7 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--kernels", type=click.Choice(KERNELS), default="tuned", help="Ours, or ggml's own.")
     @wraps(command)
     def run(model: str, language: str | None, vocabulary: str | None, itn: bool, **options: Any) -> None:
-        loading = {name: options.pop(name) for name in ("quant", "device", "threads", "kernels")}
+        loading = {name: options.pop(name) for name in LOADING}
         terms = read_vocabulary(vocabulary) if vocabulary else []
         listening: dict[str, Any] = {"language": language, "vocabulary": terms, "itn": itn}
         listening |= {name: options.pop(name) for name in ("prompt", "translate")}

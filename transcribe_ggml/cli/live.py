@@ -94,7 +94,8 @@ def live(load: Callable[[], Model], listening: dict[str, Any], sample_rate: int,
                 continue
             waiting += [blocks.get() for _ in range(blocks.qsize())]  # all at once, to catch up when behind
             data += b"".join(waiting)
-            screen.show(stream.feed(np.frombuffer(data, "<i2", len(data) // 2)))
+            samples = np.frombuffer(data, "<i2", len(data) // 2)
+            screen.show(stream.feed(samples, more=len(waiting) > MOST_WAITING_BLOCKS))
             data = data[len(data) // 2 * 2 :]
             if not waiting[-1]:
                 break

@@ -3,43 +3,22 @@
 import os
 import sys
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ..archives.tree import output_stems
 from ..errors import AudioError, FormatError
 from ..files import atomic
 from ..formats import FORMATS, clock, render
 from ..model import Model
 from ..transcript import Interrupted, Progress, Transcript
-from .common import with_model
+from .common import LOADING, with_model
 
 INTERRUPTED = 130
 MOST_DAMAGE_SHOWN = 5
-
-
-def output_stems(files: Sequence[str], folder: Path, formats: Sequence[str], protected: Sequence[str]) -> list[str]:
-    """A name for each file's outputs that no other file's has, and that no input has."""
-    paths = [Path("stdin" if name == "-" else name) for name in files]
-    shared = Counter(path.stem.casefold() for path in paths)
-    inputs = {(stat.st_dev, stat.st_ino) for name in protected if os.path.exists(name) and (stat := Path(name).stat())}  # noqa: PTH110
-
-    def is_input(path: Path) -> bool:
-        return os.path.exists(path) and (path.stat().st_dev, path.stat().st_ino) in inputs  # noqa: PTH110
-
-    stems, taken = [], set()
-    for path in paths:
-        stem = base = path.stem if shared[path.stem.casefold()] == 1 else path.name
-        number = 1
-        while stem.casefold() in taken or any(is_input(folder / f"{stem}.{format}") for format in formats):
-            number += 1
-            stem = f"{base}-{number}"
-        stems.append(stem)
-        taken.add(stem.casefold())
-    return stems
 
 
 def save(text: str, path: Path) -> None:
@@ -103,11 +82,26 @@ def report_damage(name: str, transcript: Transcript) -> None:
 @click.option(
     "-o", "--output", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Write files there."
 )
+@click.option("--ray", metavar="ADDRESS", help="Share the work out on a Ray cluster, such as auto.")
 @with_model
 def transcribe(
-    load: Callable[[], Model], listening: dict[str, Any], files: list[str], formats: list[str], output: Path | None
+    load: Callable[[], Model],
+    listening: dict[str, Any],
+    files: list[str],
+    formats: list[str],
+    output: Path | None,
+    ray: str | None,
 ) -> None:
-    """Transcribe each FILE; - is standard input."""
+    """Transcribe each FILE; - is standard input. A folder is mirrored in DIR, less what is done already."""
+    options = click.get_current_context().params
+    protected = [*files, options["vocabulary"] or ""]
+    if ray is not None or any(name != "-" and os.path.isdir(name) for name in files):  # noqa: PTH112
+        if not output or "-" in files:
+            raise click.UsageError("folders and --ray need -o DIR, and take no standard input")
+        from .folders import transcribe_folders
+
+        loading = {name: options[name] for name in ("model", *LOADING)}
+        sys.exit(transcribe_folders(files, output, formats, protected, ray, loading, listening))
     streams = not output and list(formats) == ["txt"]
     if not output and not streams and len(files) * len(formats) > 1:
         raise click.UsageError("several results in this format cannot share standard output; add -o DIR")
@@ -117,8 +111,7 @@ def transcribe(
             output.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FormatError(f"cannot make {output}: {error.strerror}; choose another folder") from error
-        vocabulary = click.get_current_context().params["vocabulary"]
-        stems = output_stems(files, output, formats, [*files, vocabulary or ""])
+        stems = output_stems(files, output, formats, protected)
 
     model, status = load(), 0
     for file, stem in zip(files, stems, strict=True):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..audio.recording import Source
+from ..ggml import before_each_run
 from ..model import Model
 from .intercept import intercepted, name_of
 
@@ -61,7 +62,11 @@ def time_stages(model: Model, source: Source, options: Mapping[str, Any]) -> dic
     """The seconds that each stage takes in one transcription."""
     family, seconds = model._family, dict.fromkeys(STAGES, 0.0)
     watch = Stopwatch(seconds)
-    with intercepted(family, "recognize", watch.recognize), intercepted(family.backend, "run", watch.run):
+    with (
+        intercepted(family, "recognize", watch.recognize),
+        intercepted(family.backend, "run", watch.run),
+        before_each_run(lambda: None),  # which keeps a CPU's stages from overlapping
+    ):
         began = perf_counter()
         model.transcribe(source, **options)
         total = perf_counter() - began

@@ -108,6 +108,11 @@ class Backend:
         return self.device.is_gpu and not taps.current.get()
 
     @property
+    def leaves_a_cpu(self) -> bool:
+        """For other threads' work, unless this thread must be the one that runs graphs."""
+        return self.threads < cpus.usable() and not getattr(this_thread, "callback", None)
+
+    @property
     def bytes_held(self) -> int:
         """Of weights, caches and working memory."""
         nodes = [placed.node for by_type in self._residents.values() for placed in by_type.values()]

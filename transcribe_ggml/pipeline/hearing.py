@@ -95,7 +95,7 @@ class Ear:
         yield from ((i, Heard()) for i, size in enumerate(sizes) if size < TOO_SHORT)
         if self.family.pads_clips:
             sizes = [round(self.family.longest_seconds * SAMPLE_RATE) * (size >= TOO_SHORT) for size in sizes]
-        for batch in batches(sizes, self.family.backend, self.family.pads_clips):
+        for batch in batches(sizes, self.family):
             options = replace(self.options, expected=tuple(expected[index] for index in batch) if expected else ())
             results = self.family.recognize([ready[index][0].samples for index in batch], options)
             for index in batch:

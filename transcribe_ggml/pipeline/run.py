@@ -7,7 +7,7 @@ from ..audio import SAMPLE_RATE
 from ..audio.recording import Recording
 from ..errors import AudioError
 from ..transcript import Interrupted, Progress, Segment, Transcript, Word, joined
-from .batching import groups, overlapped
+from .batching import groups, overlapped, workers
 from .chunks import Chunk, Cutter
 from .hearing import Ear, Heard
 from .seams import splice
@@ -80,8 +80,8 @@ def heard_in_order(
                 done += 1
 
     jobs = ((group, [expected(index) for index, _ in group]) for group in groups(chunks, ear.family))
-    is_ahead = ear.family.backend.device.is_gpu
-    for results in overlapped(lambda job: list(hear(job)), jobs) if is_ahead else map(hear, jobs):
+    count = workers(ear.family)
+    for results in overlapped(lambda job: list(hear(job)), jobs, count) if count > 1 else map(hear, jobs):
         for index, chunk, heard, assumed in results:
             known = expected(index)
             if known and heard.recognition and known not in (assumed, heard.recognition.language):
@@ -89,30 +89,52 @@ def heard_in_order(
             yield index, chunk, heard
 
 
-def transcribe(
-    ear: Ear, recordings: Iterable[Recording], progress: Callable[[Progress], None] | None
-) -> list[Transcript | AudioError]:
-    begun: list[tuple[Recording, Draft]] = []
-    failures: dict[int, AudioError] = {}
-    family = ear.family
+class Run:
+    """Iterate over it for each recording's transcript or error, in order. It keeps nothing of those that are done."""
 
-    def chunks() -> Iterator[tuple[int, Chunk]]:
-        for index, recording in enumerate(recordings):
-            begun.append((recording, Draft(ear.options.language)))
+    def __init__(self, ear: Ear, recordings: Iterable[Recording], progress: Callable[[Progress], None] | None) -> None:
+        self.ear, self.recordings, self.progress = ear, recordings, progress
+        self.begun: dict[int, tuple[Recording, Draft]] = {}
+        self.failures: dict[int, AudioError] = {}
+
+    def chunks(self) -> Iterator[tuple[int, Chunk]]:
+        """An empty one ends each recording."""
+        family = self.ear.family
+        for index, recording in enumerate(self.recordings):
+            self.begun[index] = recording, Draft(self.ear.options.language)
+            cutter = Cutter(family.longest_seconds, family.chunk_seconds, family.pads_clips, family.times_words)
             try:
-                cutter = Cutter(family.longest_seconds, family.chunk_seconds, family.pads_clips, family.times_words)
                 for chunk in cutter.cut(recording):
                     yield index, chunk
             except AudioError as error:
-                failures[index] = error
+                self.failures[index] = error
+                yield index, Chunk(cutter.start, cutter.held[:0])
             recording.source = b""  # a batch keeps its results, not its audio
 
+    def __iter__(self) -> Iterator[Transcript | AudioError]:
+        for index, chunk, heard in heard_in_order(self.ear, self.chunks(), lambda index: self.begun[index][1].expected):
+            recording, draft = self.begun[index]
+            if chunk.samples.size or index not in self.failures:
+                segments = draft.add(chunk, heard)
+                if self.progress:
+                    self.progress(Progress(index, draft.done, recording.expected, tuple(segments)))
+            if not chunk.samples.size:
+                result = self.failures.pop(index, None) or draft.finish(recording.damage)
+                del self.begun[index]
+                yield result
+
+    def unfinished(self) -> list[Transcript]:
+        return [draft.finish(recording.damage) for recording, draft in self.begun.values()]
+
+
+def transcribe(
+    ear: Ear, recordings: Iterable[Recording], progress: Callable[[Progress], None] | None
+) -> list[Transcript | AudioError]:
+    run, results = Run(ear, recordings, progress), []
     try:
-        for index, chunk, heard in heard_in_order(ear, chunks(), lambda index: begun[index][1].expected):
-            recording, draft = begun[index]
-            segments = draft.add(chunk, heard)
-            if progress:
-                progress(Progress(index, draft.done, recording.expected, tuple(segments)))
+        for result in run:
+            results.append(result)
     except KeyboardInterrupt:
-        raise Interrupted([draft.finish(recording.damage) for recording, draft in begun]) from None
-    return [failures.get(i) or draft.finish(recording.damage) for i, (recording, draft) in enumerate(begun)]
+        done = [x if isinstance(x, Transcript) else Draft(ear.options.language).finish() for x in results]
+        raise Interrupted(done + run.unfinished()) from None
+    return results

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.levels import STEP, levels
+from ..audio.levels import STEP, levels, speaking_level
 from ..audio.samples import ArrayReader
 from ..errors import TranscribeError
 from ..families.base import Family, Listener
@@ -16,7 +17,7 @@ from ..ggml import Array
 from ..nn.silero import WINDOW
 from ..text.spelling import Token, bare, spell
 from ..transcript import Transcript, Update, Word, joined
-from .chunks import Chunk, quietest
+from .chunks import PAUSE, Chunk, cut_costs, quietest
 from .hearing import NO_SPEECH, Ear, between
 from .run import Draft
 from .seams import SAME_TIME, splice
@@ -27,14 +28,21 @@ USUAL_LATENCY = 0.6  # between two passes over the window
 HISTORY = 4.0  # of settled speech that a pass hears again
 AGREED_AGE, OLDEST_DRAFT = 1.6, 4.0  # at which a word settles: if two passes agree on it, and regardless
 LONGEST_STEP = 15.0  # of a large block that one pass takes in
+SHORTEST_SEARCH = 2.0  # for a pause at which to catch up
 PHRASE_PAUSE = 0.6
 
 DRAFT_GROWTH = 1.4  # of a phrase between two drafts, so that all of them cost no more than 3.5 passes over it
 
 
 class Engine(Protocol):
-    def feed(self, samples: Array, now: float, last: bool) -> tuple[list[Word], list[Word]]:
-        """The newly settled words and the draft, given the samples up to `now`."""
+    def feed(self, samples: Array, now: float, last: bool, more: bool) -> tuple[list[Word], list[Word]]:
+        """The newly settled words and the draft, given the samples up to `now`. If `more` wait, it needs no draft."""
+
+
+def words_in(chunk: Chunk, ear: Ear, transcript: Draft) -> list[Word]:
+    ((_, heard),) = ear.hear([chunk], [transcript.expected])
+    transcript.note_tags(heard)
+    return heard.words
 
 
 class NativeEngine:
@@ -45,7 +53,7 @@ class NativeEngine:
         self.tokens: list[Token] = []
         self.begun = False
 
-    def feed(self, samples: Array, now: float, last: bool) -> tuple[list[Word], list[Word]]:
+    def feed(self, samples: Array, now: float, last: bool, more: bool) -> tuple[list[Word], list[Word]]:
         self.tokens += self.listener.feed(samples, last)
         spelled = spell(self.tokens, self.family.tokenizer)
         words = timed(spelled, 0, self.family.frame_seconds, np.empty(0), now)
@@ -67,13 +75,13 @@ class WindowEngine:
         self.recent: list[Word] = []  # the last settled words
         self.draft: list[Word] = []
 
-    def feed(self, samples: Array, now: float, last: bool) -> tuple[list[Word], list[Word]]:
+    def feed(self, samples: Array, now: float, last: bool, more: bool) -> tuple[list[Word], list[Word]]:
         self.window = Chunk(self.window.start, np.concatenate([self.window.samples, samples]))
         if now - self.heard_to < self.latency - 1e-6 and not last:
             return [], self.draft
-        ((_, heard),) = self.ear.hear([self.window], [self.transcript.expected])
-        self.transcript.note_tags(heard)
-        words = self.unsettled(heard.words)
+        if more and (pause := self.pause_in(samples.size // 2)):
+            return self.settle_to(pause), []
+        words = self.unsettled(words_in(self.window, self.ear, self.transcript))
         count = (
             len(words) if last else next((i for i, word in enumerate(words) if not self.settles(word, now)), len(words))
         )
@@ -89,6 +97,23 @@ class WindowEngine:
         )
         self.window = between(self.window, opening, now + 1)
         return settled, self.draft
+
+    def pause_in(self, newest: int) -> int:
+        """The best one in so many of the window's last samples, or 0."""
+        if newest < SHORTEST_SEARCH * SAMPLE_RATE:
+            return 0
+        level = levels(self.window.samples)
+        first = level.size - newest // STEP
+        cost = cut_costs(level, speaking_level(level))[first:]
+        return STEP * (first + int(cost.argmin()) + PAUSE // 2) if np.isfinite(cost).any() else 0
+
+    def settle_to(self, pause: int) -> list[Word]:
+        """As in a recording, nothing before a pause is heard again."""
+        start, held = self.window.start, self.window.samples
+        words = self.unsettled(words_in(Chunk(start, held[:pause]), self.ear, self.transcript))
+        self.window, self.recent, self.draft = Chunk(start + pause, held[pause:]), [], []
+        self.heard_to = self.settled_to = self.window.start / SAMPLE_RATE
+        return words
 
     def unsettled(self, words: list[Word]) -> list[Word]:
         if not self.recent:
@@ -114,17 +139,17 @@ class PhraseEngine:
         self.drafted = 0  # samples of the window
         self.draft: list[Word] = []
 
-    def feed(self, samples: Array, now: float, last: bool) -> tuple[list[Word], list[Word]]:
+    def feed(self, samples: Array, now: float, last: bool, more: bool) -> tuple[list[Word], list[Word]]:
         self.window = Chunk(self.window.start, np.concatenate([self.window.samples, samples]))
         if now - self.looked_to < self.latency - 1e-6 and not last:
             return [], self.draft
         self.looked_to, settled = now, []
         while end := self.phrase_end(speech := self.ear.probabilities(self.window) > NO_SPEECH, last):
             start, held = self.window.start, self.window.samples
-            settled += self.hear(Chunk(start, held[:end]))
+            settled += words_in(Chunk(start, held[:end]), self.ear, self.transcript)
             self.window, self.drafted, self.draft = Chunk(start + end, held[end:]), 0, []
-        if speech.any() and self.window.samples.size >= DRAFT_GROWTH * self.drafted:
-            self.draft, self.drafted = self.hear(self.window), self.window.samples.size
+        if speech.any() and not more and self.window.samples.size >= DRAFT_GROWTH * self.drafted:
+            self.draft, self.drafted = words_in(self.window, self.ear, self.transcript), self.window.samples.size
         return settled, self.draft
 
     def phrase_end(self, speech: Array, last: bool) -> int:
@@ -139,11 +164,6 @@ class PhraseEngine:
         if size <= longest:
             return 0
         return STEP * quietest(levels(self.window.samples), longest // STEP // 2, longest // STEP)
-
-    def hear(self, chunk: Chunk) -> list[Word]:
-        ((_, heard),) = self.ear.hear([chunk], [self.transcript.expected])
-        self.transcript.note_tags(heard)
-        return heard.words
 
 
 class Stream:
@@ -164,26 +184,27 @@ class Stream:
     def __exit__(self, *error: object) -> None:
         self._engine = None
 
-    def feed(self, samples: Array) -> Update:
-        return self._feed(samples, last=False)
+    def feed(self, samples: Array, *, more: bool = False) -> Update:
+        """`more` says that further samples already wait, so that catching up matters more than a draft."""
+        return self._feed(samples, last=False, more=more)
 
     def finish(self) -> Transcript:
         """Settles the rest. The result's text starts with every `final` so far."""
         if self._engine:
-            self._feed(np.empty(0), last=True)
+            self._feed(np.empty(0), last=True, more=False)
         self._engine = None
         return self._draft.finish()
 
-    def _feed(self, samples: Array, last: bool) -> Update:
+    def _feed(self, samples: Array, last: bool, more: bool) -> Update:
         if not self._engine:
             raise TranscribeError("this stream has ended; open another with model.stream()")
         held, final = np.concatenate([np.empty(0, np.float32), *self._reader.feed(samples, last)]), ""
-        step = round(LONGEST_STEP * SAMPLE_RATE)
-        for start in range(0, max(1, held.size), step):
-            block = held[start : start + step]
+        blocks = np.array_split(held, math.ceil(held.size / SAMPLE_RATE / LONGEST_STEP) or 1)
+        for block in blocks:
+            is_newest = block is blocks[-1]
             self._samples += block.size
             self._draft.done = self._samples / SAMPLE_RATE
-            settled, draft = self._engine.feed(block, self._draft.done, last and start + step >= held.size)
+            settled, draft = self._engine.feed(block, self._draft.done, last and is_newest, more or not is_newest)
             self._draft.settle(settled, last=False)
             final += joined(settled, continuing=self._begun)
             self._begun |= bool(settled)

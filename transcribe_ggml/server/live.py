@@ -50,17 +50,21 @@ class Inbox:
         self.most = round(LONGEST_STEP) * sample_rate * SAMPLE_BYTES
         self.changed = asyncio.Condition()
 
+    @property
+    def has_more(self) -> bool:
+        return self.ended or len(self.data) >= SAMPLE_BYTES
+
     async def put(self, data: bytes, last: bool = False) -> None:
         async with self.changed:
             self.data += b"" if self.ended else data
             self.ended |= last
             self.changed.notify_all()
-            await self.changed.wait_for(lambda: self.ended or len(self.data) < self.most)
+            await self.changed.wait_for(lambda: self.ended or len(self.data) < 2 * self.most)
 
     async def take(self) -> bytes:
         """Everything that waits, so that a stream which is behind catches up. Empty at the end."""
         async with self.changed:
-            await self.changed.wait_for(lambda: self.ended or len(self.data) >= SAMPLE_BYTES)
+            await self.changed.wait_for(lambda: self.has_more)
             size = min(self.most, len(self.data) // SAMPLE_BYTES * SAMPLE_BYTES)
             taken = bytes(self.data[:size])
             del self.data[:size]
@@ -84,7 +88,7 @@ class Session:
         try:
             last, settled = Update("", ""), 0
             while data := await self.inbox.take():
-                update = await self.service.start(self.feed, stream, data)
+                update = await self.service.start(self.feed, stream, data, self.inbox.has_more)
                 if update.final or update.draft != last.draft:
                     await self.send({"type": "update", **asdict(update)})
                 last, settled = update, settled + len(update.final)
@@ -132,10 +136,10 @@ class Session:
         latency = self.fields.number("latency", 0) or None
         return model.stream(sample_rate=self.sample_rate, latency=latency, **keywords)
 
-    def feed(self, stream: Stream, data: bytes) -> Update:
+    def feed(self, stream: Stream, data: bytes, more: bool) -> Update:
         self.service.metrics.audio.inc(len(data) / SAMPLE_BYTES / self.sample_rate)
         with self.job.turn():
-            return stream.feed(np.frombuffer(data, "<i2"))
+            return stream.feed(np.frombuffer(data, "<i2"), more=more)
 
     def finish(self, stream: Stream) -> Event:
         with self.job.turn():
