@@ -89,8 +89,17 @@ def ours(name, folder, device):
     return lambda samples: len(model.transcribe(samples, language="en").words)
 
 
+def ours_undoubting(name, folder, device):
+    """Random weights leave most of the audio without sure words, and so to the speech detector. This never asks it."""
+    import transcribe_ggml as tg
+
+    model = tg.load(folder / "q8_0.gguf", device=device)
+    model._open_parts()[1].blocks = lambda samples: [np.array([0.5])]
+    return lambda samples: len(model.transcribe(samples, language="en").words)
+
+
 def transformers(name, folder, device):
-    """From samples to token numbers, with features made on the GPU."""
+    """From samples to token numbers, with features made on the GPU where it can."""
     import json
 
     import torch
@@ -100,12 +109,13 @@ def transformers(name, folder, device):
     kind = getattr(transformers, json.loads((folder / "config.json").read_text())["architectures"][0])
     model = kind.from_pretrained(folder, dtype=torch.bfloat16).to(card).eval()
     extractor = torch.load(folder / "extractor.pt", weights_only=False)
+    feature_device = "cpu" if name.startswith("parakeet") else card  # its extractor fails on a GPU
     options = {"language": "en", "task": "transcribe"} if name == "turbo" else {}
 
     @torch.inference_mode()
     def transcribe(samples):
         for batch in pieces(name, samples):
-            inputs = extractor(batch, sampling_rate=RATE, return_tensors="pt", device=card)
+            inputs = extractor(batch, sampling_rate=RATE, return_tensors="pt", device=feature_device)
             output = model.generate(**inputs.to(card, torch.bfloat16), **options)
             getattr(output, "sequences", output).tolist()
 
@@ -130,7 +140,7 @@ def transcribe_cpp(name, folder, device):
     return transcribe
 
 
-ENGINES = {"ours": ours, "transformers": transformers, "transcribe.cpp": transcribe_cpp}
+ENGINES = {"ours": ours, "no-detector": ours_undoubting, "transformers": transformers, "transcribe.cpp": transcribe_cpp}
 
 
 def parity(path, device):
@@ -168,7 +178,7 @@ def main():
     parser.add_argument("--build", type=Path, nargs=2, metavar=("GGML", "SILERO"), help="first build from these trees")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--models", nargs="*", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES)[:2])
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES)[:3])
     parser.add_argument("--seconds", type=float, nargs="*", default=[11, 3600])
     parser.add_argument("--rounds", type=int, nargs=2, default=[15, 3], help="for a clip, and for long audio")
     args = parser.parse_args()

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import wave
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
@@ -28,10 +27,7 @@ CLIENTS, ROUNDS = 16, 5
 
 
 def wav(samples):
-    with wave.open(file := io.BytesIO(), "wb") as writer:
-        writer.setparams((1, 2, corpus.SAMPLE_RATE, 0, "NONE", ""))
-        writer.writeframes((samples * 32767).astype("<i2"))
-    return file.getvalue()
+    return corpus.save(io.BytesIO(), samples).getvalue()
 
 
 def form(audio):
@@ -61,8 +57,7 @@ def timed(function, *arguments):
 
 
 def overtaking(port, folder):
-    speech = np.concatenate([corpus.samples(folder, clip) for clip in corpus.clips(folder)])
-    long, short = wav(speech[: 20 * 60 * corpus.SAMPLE_RATE]), wav(corpus.reading(folder, 3))
+    long, short = wav(corpus.lasting(folder, 20 * 60)), wav(corpus.reading(folder, 3))
     alone, behind = [timed(post, port, short) for _ in range(3)], []
     with begin(port, long) as connection:
         for _ in range(12):

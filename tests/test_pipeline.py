@@ -13,7 +13,6 @@ from references import Nemotron, silero
 from speech import RATE, SENTENCES, babble, hiss, music, silence, speak
 
 import transcribe_ggml as tg
-from transcribe_ggml import ggml
 from transcribe_ggml.nn.silero import WINDOW, SpeechDetector
 from transcribe_ggml.pipeline.batching import TOO_SHORT, batch_samples, batches
 from transcribe_ggml.pipeline.chunks import Chunk, Cutter
@@ -103,7 +102,7 @@ def test_the_speech_detector_matches_its_makers():
     samples, reference = np.concatenate([music(1), speak(SENTENCES[0]), hiss(1)]), silero()
     samples = samples[: len(samples) // WINDOW * WINDOW]
     expected = [reference(window, RATE).item() for window in torch.tensor(samples).split(WINDOW)]
-    np.testing.assert_allclose(SpeechDetector(ggml.Backend())(samples), expected, atol=1e-3)
+    np.testing.assert_allclose(SpeechDetector()(samples), expected, atol=1e-3)
     assert min(expected) < 0.1 < 0.9 < max(expected)
 
 

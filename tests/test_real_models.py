@@ -1,5 +1,8 @@
 """The publishers' checkpoints on synthesised speech, in the shapes that real recordings come in."""
 
+from threading import get_ident
+from unittest import mock
+
 import numpy as np
 import pytest
 import transcribe_cpp
@@ -7,6 +10,7 @@ from speech import RATE, SENTENCES, at_level, ffmpeg, hiss, music, save, silence
 
 import transcribe_ggml as tg
 from transcribe_ggml.checkpoints.resolve import open_gguf
+from transcribe_ggml.ggml import cpus
 from transcribe_ggml.pipeline import chunks
 
 SPEECH = SENTENCES[1]
@@ -151,6 +155,33 @@ def test_a_stream_settles_its_words_and_never_takes_them_back(real, block):
     assert len(words(settled)) >= len(words(" ".join(SENTENCES[:2])))
     assert block > 1 or "meeting" in words(updates[14].draft)
     np.testing.assert_allclose(times(result)[:, 0], times(real.transcribe(samples))[:, 0], atol=0.3)
+
+
+def test_a_stream_that_is_behind_hears_everything_once(granite):
+    samples = np.concatenate([part for text in SENTENCES * 3 for part in (speak(text), hiss(0.4, -70))])
+    family = granite._family
+    with granite.stream() as stream, mock.patch.object(family, "recognize", wraps=family.recognize) as recognize:
+        settled = "".join(stream.feed(block, more=True).final for block in np.array_split(samples, 4))
+        result = stream.finish()
+    assert words(result.text) == words(" ".join(SENTENCES * 3))
+    assert result.text.startswith(settled) and len(settled) > 0.8 * len(result.text)
+    assert sum(clip.size for call in recognize.call_args_list for clip in call.args[0]) <= samples.size
+    np.testing.assert_allclose(times(result)[:, 0], times(granite.transcribe(samples))[:, 0], atol=0.3)
+
+
+def test_a_spare_cpu_reads_ahead_and_changes_nothing(granite):
+    samples = np.concatenate([part for text in SENTENCES * 4 for part in (speak(text), hiss(0.4, -70))])
+    family, results, threads = granite._family, [], []
+    recognize = family.recognize
+    for spare in 0, 1:
+        threads.append(set())
+        with (
+            mock.patch.object(cpus, "usable", return_value=family.backend.threads + spare),
+            mock.patch.object(family, "recognize", lambda *job: threads[-1].add(get_ident()) or recognize(*job)),
+        ):
+            results.append(granite.transcribe(samples))
+    assert results[0] == results[1]
+    assert [*map(len, threads)] == [1, 2]
 
 
 def test_a_language_that_the_model_lacks_names_one_that_has_it(granite):

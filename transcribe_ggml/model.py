@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache, partial
 from types import MappingProxyType
 from typing import Any
 
@@ -29,6 +30,7 @@ from .transcript import Progress, Transcript
 
 LONGEST_LATENCY = 10.0
 MOST_SUGGESTIONS = 5
+KEPT_VOCABULARIES = 2
 
 
 class Model:
@@ -39,7 +41,9 @@ class Model:
         self.languages: tuple[str, ...] = family.languages  # empty where the checkpoint does not say
         self.translates: bool = family.translates
         self.metadata: Mapping[str, Any] = MappingProxyType(family.metadata)
-        self._parts: tuple[Family, SpeechDetector] | None = family, SpeechDetector(family.backend.host)
+        self._parts: tuple[Family, SpeechDetector] | None = family, SpeechDetector()
+        # A server or a command gives the same long list with every recording.
+        self._vocabulary = lru_cache(KEPT_VOCABULARIES)(partial(Vocabulary, tokenizer=family.tokenizer))
 
     def __enter__(self) -> Model:
         return self
@@ -151,7 +155,8 @@ class Model:
         spoken = self._language(language)
         target = self._target(translate, spoken) if translate else None
         hinted = "" if family.takes_prompts else prompt or ""
-        terms = Vocabulary(() if vocabulary is None else vocabulary, family.tokenizer, hinted) or None
+        listed = vocabulary if isinstance(vocabulary, str) else () if vocabulary is None else tuple(vocabulary)
+        terms = self._vocabulary(listed, prompt=hinted) or None
         options = Options(spoken, itn, terms, target, prompt or "", decoding or Decoding())
         return Ear(family, detector, options)
 

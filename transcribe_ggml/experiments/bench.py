@@ -33,7 +33,7 @@ def bench(source: Source, side: Settings, repeats: int, **options: Any) -> Bench
     for _ in range(repeats):
         runner.time()
     memory, backend = peak_memory(), runner.model._family.backend
-    backend.profile = backend.host.profile = costs = Profile()
+    backend.profile = runner.model._open_parts()[1].backend.profile = costs = Profile()
     runner.model.transcribe(runner.source, **options)
     operations = dict(sorted(costs.items(), key=lambda item: -item[1].seconds))
     return Bench(runner.transcript.duration, runner.side(), memory, backend.bytes_held, operations)

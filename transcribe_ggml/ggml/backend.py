@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any, overload
@@ -89,18 +89,13 @@ class Backend:
         self.overrides = forms or Forms()
         self.fallbacks: set[str] = set()  # the operations that the device lacked so far, and that ran on the CPU
         self.profile: Profile | None = None  # if set, each node is timed into it
-        self._host = Backend(cpu(), threads) if self.device.is_gpu else None
+        self._host = Backend(cpu(), threads) if self.device.is_gpu else None  # for what a GPU lacks
         self._residents: weakref.WeakKeyDictionary[Resident, dict[str, Placed]] = weakref.WeakKeyDictionary()
         self._start()
 
     @property
     def forms(self) -> Forms:
         return self.overrides.on(self.device)
-
-    @property
-    def host(self) -> "Backend":
-        """The CPU, for work that is too small for a GPU."""
-        return self._host or self
 
     @property
     def buckets(self) -> bool:
@@ -167,10 +162,9 @@ class Backend:
         buffers = [ffi.from_buffer(array) for array in inputs + outputs]
         poll = lib.run_signal_handlers if threading.current_thread() is threading.main_thread() else ffi.NULL
         times = ffi.NULL if self.profile is None else ffi.new("int64_t[]", lib.ggml_graph_n_nodes(plan.graph))
-        with self.host._lock if plan.scheduler else nullcontext():
-            status = lib.tg_run(
-                self._native, plan.scheduler, plan.graph, plan.nodes, buffers, len(inputs), len(buffers), poll, times
-            )
+        status = lib.tg_run(
+            self._native, plan.scheduler, plan.graph, plan.nodes, buffers, len(inputs), len(buffers), poll, times
+        )
         if poll and interruptions:
             raise interruptions.pop()
         if status != lib.GGML_STATUS_SUCCESS:
@@ -228,7 +222,8 @@ class Backend:
         if not lacking:
             return
         self.fallbacks |= lacking
-        backends = [self._native, self.host._native]
+        assert self._host
+        backends = [self._native, self._host._native]
         scheduler = lib.ggml_backend_sched_new(backends, ffi.NULL, 2, 2 * lib.ggml_graph_size(plan.graph), False, False)
         plan.scheduler, plan.is_placed = self._memory.owning(scheduler, lib.ggml_backend_sched_free), True
         if not lib.ggml_backend_sched_alloc_graph(scheduler, plan.graph):

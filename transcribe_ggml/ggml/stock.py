@@ -35,8 +35,14 @@ class StockLowering(Lowering):
             return self.call(UNARY[x.op], *map(self.dense if x.op in ("sqrt", "sum") else self.rows, x.inputs))
         return getattr(self, "lower_binary" if x.op in BINARY else f"lower_{x.op}")(x, *x.inputs, *x.options)
 
+    def as_matrix(self, node: Pointer) -> Pointer:
+        """cuBLAS refuses a stride between rows that is shorter than a row, even where there is only one."""
+        if node.ne[1] > 1 or node.nb[1] >= (row := lib.ggml_row_size(node.type, node.ne[0])):
+            return node
+        return self.viewed(node, node.ne, [node.nb[0], row, node.nb[2], node.nb[3]])
+
     def product(self, weight: Pointer, x: Pointer) -> Pointer:
-        node = self.call(lib.ggml_mul_mat, weight, x)
+        node = self.call(lib.ggml_mul_mat, self.as_matrix(weight), self.as_matrix(x))
         # Asked for F32 sums, CUDA widens both sides to F32. It sums bf16 in F32 anyway, and F16 in F16.
         is_wide = weight.type == lib.GGML_TYPE_BF16 and self.device.kind == "cuda"
         lib.ggml_prec_set_acc(node, lib.GGML_PREC_BF16 if is_wide else lib.GGML_PREC_F32)

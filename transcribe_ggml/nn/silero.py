@@ -22,8 +22,8 @@ def convolution(w: Weights, x: Tensor, stride: int) -> Tensor:
 
 
 class SpeechDetector:
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self) -> None:
+        self.backend = Backend(threads=1)  # its hundreds of tiny steps would only keep more threads waiting
 
     @cached_property
     def w(self) -> Weights:
