@@ -164,9 +164,17 @@ def test_a_stream_that_is_behind_hears_everything_once(granite):
         settled = "".join(stream.feed(block, more=True).final for block in np.array_split(samples, 4))
         result = stream.finish()
     assert words(result.text) == words(" ".join(SENTENCES * 3))
-    assert result.text.startswith(settled) and len(settled) > 0.8 * len(result.text)
+    assert result.text.startswith(settled) and len(settled) > 0.7 * len(result.text)
     assert sum(clip.size for call in recognize.call_args_list for clip in call.args[0]) <= samples.size
     np.testing.assert_allclose(times(result)[:, 0], times(granite.transcribe(samples))[:, 0], atol=0.3)
+
+
+def test_a_stream_catches_up_where_there_is_no_pause(granite):
+    samples = np.concatenate([*map(speak, SENTENCES * 2)])
+    with granite.stream() as stream, mock.patch.object(chunks, "PAUSE_DEPTH", 999):
+        stream.feed(samples[: 5 * RATE])
+        stream.feed(samples[5 * RATE :], more=True)
+        assert words(stream.finish().text) == words(" ".join(SENTENCES * 2))
 
 
 def test_a_spare_cpu_reads_ahead_and_changes_nothing(granite):

@@ -40,7 +40,7 @@ class Cutter:
 
     def __init__(self, longest: float, usual: float, pads: bool = False, overlaps: bool = True) -> None:
         self.limit, self.usual = (round(seconds * SAMPLE_RATE / STEP) for seconds in (longest, usual))
-        self.shortest = self.usual * 3 // 4 if pads else self.usual // 3
+        self.pads = pads
         self.dead_silence = DEAD_AIR if pads else DEAD_SILENCE
         self.overlaps = overlaps
         self.start, self.held = 0, np.empty(0, np.float32)
@@ -84,15 +84,21 @@ class Cutter:
         if end <= self.limit:
             return True, end, end
         self.limit = self.usual
-        for first in (self.shortest, self.usual // 3):
-            cost = cut_costs(level[: self.usual], speaking_level(level))[first:]
-            if np.isfinite(cost).any():
-                end = first + int(cost.argmin()) + PAUSE // 2
-                return True, end, end
+        if end := best_pause(level, self.usual, self.pads):
+            return True, end, end
         if not self.overlaps:
             end = quietest(level, self.usual // 2, self.usual)
             return True, end, end
         return True, self.usual, self.usual - 2 * OVERLAP
+
+
+def best_pause(level: Array, latest: int, pads: bool, earliest: int = 0) -> int:
+    """The step at which to cut, or 0."""
+    costs = cut_costs(level[:latest], speaking_level(level))
+    for first in (max(earliest, latest * 3 // 4 if pads else 0, latest // 3), max(earliest, latest // 3)):
+        if np.isfinite(costs[first:]).any():
+            return first + int(costs[first:].argmin()) + PAUSE // 2
+    return 0
 
 
 def cut_costs(level: Array, speaking: float) -> Array:

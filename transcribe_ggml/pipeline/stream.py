@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.levels import STEP, levels, speaking_level
+from ..audio.levels import STEP, levels
 from ..audio.samples import ArrayReader
 from ..errors import TranscribeError
 from ..families.base import Family, Listener
@@ -17,7 +17,7 @@ from ..ggml import Array
 from ..nn.silero import WINDOW
 from ..text.spelling import Token, bare, spell
 from ..transcript import Transcript, Update, Word, joined
-from .chunks import PAUSE, Chunk, cut_costs, quietest
+from .chunks import Chunk, best_pause, quietest
 from .hearing import NO_SPEECH, Ear, between
 from .run import Draft
 from .seams import SAME_TIME, splice
@@ -26,9 +26,9 @@ from .words import timed
 # In seconds.
 USUAL_LATENCY = 0.6  # between two passes over the window
 HISTORY = 4.0  # of settled speech that a pass hears again
+LONGEST_HISTORY = 12.0  # with the draft, however long its words
 AGREED_AGE, OLDEST_DRAFT = 1.6, 4.0  # at which a word settles: if two passes agree on it, and regardless
-LONGEST_STEP = 15.0  # of a large block that one pass takes in
-SHORTEST_SEARCH = 2.0  # for a pause at which to catch up
+LONGEST_STEP = 15.0  # of a large block that an engine gets at once
 PHRASE_PAUSE = 0.6
 
 DRAFT_GROWTH = 1.4  # of a phrase between two drafts, so that all of them cost no more than 3.5 passes over it
@@ -77,11 +77,25 @@ class WindowEngine:
 
     def feed(self, samples: Array, now: float, last: bool, more: bool) -> tuple[list[Word], list[Word]]:
         self.window = Chunk(self.window.start, np.concatenate([self.window.samples, samples]))
-        if now - self.heard_to < self.latency - 1e-6 and not last:
-            return [], self.draft
-        if more and (pause := self.pause_in(samples.size // 2)):
-            return self.settle_to(pause), []
-        words = self.unsettled(words_in(self.window, self.ear, self.transcript))
+        settled, longest = [], round(max(self.ear.family.chunk_seconds, LONGEST_STEP) * SAMPLE_RATE)
+        while self.window.samples.size > longest:
+            settled += self.catch_up(Chunk(self.window.start, self.window.samples[:longest]))
+        if last or (not more and now - self.heard_to >= self.latency - 1e-6):
+            settled += self.slide(self.window, now, last)
+        return settled, self.draft
+
+    def catch_up(self, head: Chunk) -> list[Word]:
+        """As in a recording, what comes before a pause is heard only once."""
+        level, unheard = levels(head.samples), round(self.settled_to * SAMPLE_RATE - head.start) // STEP
+        if not (pause := STEP * best_pause(level, level.size, self.ear.family.pads_clips, unheard)):
+            return self.slide(head, head.end / SAMPLE_RATE, last=False)
+        words = self.unsettled(words_in(Chunk(head.start, head.samples[:pause]), self.ear, self.transcript))
+        self.window, self.recent, self.draft = Chunk(head.start + pause, self.window.samples[pause:]), [], []
+        self.heard_to = self.settled_to = self.window.start / SAMPLE_RATE
+        return words
+
+    def slide(self, head: Chunk, now: float, last: bool) -> list[Word]:
+        words = self.unsettled(words_in(head, self.ear, self.transcript))
         count = (
             len(words) if last else next((i for i, word in enumerate(words) if not self.settles(word, now)), len(words))
         )
@@ -95,25 +109,8 @@ class WindowEngine:
         opening = next(
             (word.start - 0.1 for word in self.recent if word.start <= opening + 0.1 < word.end + 0.1), opening
         )
-        self.window = between(self.window, opening, now + 1)
-        return settled, self.draft
-
-    def pause_in(self, newest: int) -> int:
-        """The best one in so many of the window's last samples, or 0."""
-        if newest < SHORTEST_SEARCH * SAMPLE_RATE:
-            return 0
-        level = levels(self.window.samples)
-        first = level.size - newest // STEP
-        cost = cut_costs(level, speaking_level(level))[first:]
-        return STEP * (first + int(cost.argmin()) + PAUSE // 2) if np.isfinite(cost).any() else 0
-
-    def settle_to(self, pause: int) -> list[Word]:
-        """As in a recording, nothing before a pause is heard again."""
-        start, held = self.window.start, self.window.samples
-        words = self.unsettled(words_in(Chunk(start, held[:pause]), self.ear, self.transcript))
-        self.window, self.recent, self.draft = Chunk(start + pause, held[pause:]), [], []
-        self.heard_to = self.settled_to = self.window.start / SAMPLE_RATE
-        return words
+        self.window = between(self.window, max(opening, now - LONGEST_HISTORY), self.window.end / SAMPLE_RATE)
+        return settled
 
     def unsettled(self, words: list[Word]) -> list[Word]:
         if not self.recent:

@@ -23,6 +23,7 @@ from .turns import Cancelled, Job
 
 PROTOCOL = "transcribe"
 SAMPLE_BYTES = 2
+GATHERING_SECONDS = 0.005  # for the rest of a burst of messages, so that no draft is made of its start
 CLOSE_CODES = {200: 1000, 500: 1011, 503: 1013}
 REFUSED = 1008
 
@@ -65,6 +66,9 @@ class Inbox:
         """Everything that waits, so that a stream which is behind catches up. Empty at the end."""
         async with self.changed:
             await self.changed.wait_for(lambda: self.has_more)
+        if not self.ended:
+            await asyncio.sleep(GATHERING_SECONDS)
+        async with self.changed:
             size = min(self.most, len(self.data) // SAMPLE_BYTES * SAMPLE_BYTES)
             taken = bytes(self.data[:size])
             del self.data[:size]
