@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -53,20 +52,19 @@ def start(args, scratch):
 
 
 def lengths(args, scratch):
-    """Each clip is heard twice, one after the other: the first time its length is new, and then it has a plan."""
-    model, talk = tg.load(args.model), corpus.reading(args.corpus, 40)
-    model.transcribe(talk)
-    for shortest, longest in (1, 4), (2, 15):
-        sizes = np.random.default_rng(0).permutation(np.linspace(shortest, longest, 40) * corpus.SAMPLE_RATE)
-        times = np.array([[timed(model.transcribe, talk[: int(size)]) for _ in range(2)] for size in sizes])
-        new, repeated = times.sum(0)
-        extra = 1000 * statistics.median(times[:, 0] - times[:, 1])
-        print(
-            f"{shortest} to {longest} s: new lengths take {new / repeated:.3f} times as long, {extra:.0f} ms more each"
-        )
+    """A newly loaded model hears clips whose lengths all differ, in turn with one that repeats their mean length."""
+    talk = corpus.reading(args.corpus, 40)
+    for shortest, longest, count in (1, 4, 100), (2, 15, 50):
+        varying, repeating = tg.load(args.model), tg.load(args.model)
+        seconds = np.random.default_rng(0).permutation(np.linspace(shortest, longest, count))
+        clips = [talk[: round(length * corpus.SAMPLE_RATE)] for length in (seconds.mean(), *seconds)]
+        times = [(timed(varying.transcribe, clip), timed(repeating.transcribe, clips[0])) for clip in clips]
+        new, repeated = np.mean(times[1:], 0)
+        print(f"{count} clips of {shortest} to {longest} s: {1000 * new:.0f} ms each, ratio {new / repeated:.3f}")
 
 
 def timed(function, *arguments):
+    time.sleep(0.01)  # lets the other model's threads stop spinning
     began = time.perf_counter()
     function(*arguments)
     return time.perf_counter() - began
@@ -82,7 +80,7 @@ def files(args, scratch):
         corpus.save(scratch / "short" / f"{index}.wav", clip)
     halves = [corpus.save(scratch / f"{n}.wav", x) for n, x in enumerate(np.array_split(np.concatenate(clips), 2))]
     first, folder, second = (
-        process(*COMMAND, source, "-m", args.model, "-o", scratch / "out")
+        process(*COMMAND, source, "-m", args.model, "-o", scratch / f"{source.stem}-out")
         for source in (halves[0], scratch / "short", halves[1])
     )
     seconds, long = sum(map(len, clips)) / corpus.SAMPLE_RATE, first[0] + second[0]

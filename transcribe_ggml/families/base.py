@@ -103,6 +103,7 @@ class Family(ABC):
     spellings: ClassVar[dict[str, str]] = {}  # parts of the names that `nn` reads, and the GGUF layout's for them
 
     frame_seconds: float  # between two encoder frames
+    subsampling = 1  # frames of features in one of the encoder's
     longest_seconds: float = 64  # that one pass transcribes well
     chunk_seconds: float = 20  # that a longer recording is cut to
     pads_clips = False  # so that a short one costs as much as the longest
@@ -138,7 +139,8 @@ class Family(ABC):
     ) -> Iterator[tuple[Recognition, Array]]:
         """For each clip, what its `frames` say, and the likeliest label of every frame."""
         best, *logits = self.backend.run(
-            self._likeliest_and_logits if options.vocabulary else self._likeliest, *padded(features, self.backend)
+            self._likeliest_and_logits if options.vocabulary else self._likeliest,
+            *padded(features, self.backend, self.subsampling),
         )
         for index, kept in enumerate(frames):
             tokens = ctc.greedy(best[index, kept], blank)

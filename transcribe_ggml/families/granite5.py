@@ -55,7 +55,7 @@ class Granite5(Family):
         self.floor_decades: float = frontend("logmel_floor_db")
         self.blank: int = file.metadata["stt.granite5_ctc.blank_id"]
         self.tokenizer.require(self.weights.enc.ctc_proj.weight.shape[0])
-        self.subsampling: int = 2 ** len(self.config.halving_layers)
+        self.subsampling = 2 ** len(self.config.halving_layers)
         self.frame_seconds = self.mel.hop * STACKED_FRAMES * self.subsampling / SAMPLE_RATE
 
     def features(self, samples: Array) -> Array:

@@ -55,6 +55,7 @@ class Parakeet(Family):
         "parakeet-ctc": Alias("nvidia/parakeet-ctc-0.6b", ("en",), 0.61e9, "CC-BY-4.0"),
         "nemotron-streaming": Alias("nvidia/nemotron-speech-streaming-en-0.6b", ("en",), 0.62e9, "NVIDIA Open Model"),
     }
+    subsampling = conformer.SUBSAMPLING
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
@@ -104,7 +105,7 @@ class Parakeet(Family):
         frames = [slice(self.config.output_frames(len(clip))) for clip in features]
         if not self.transducer:
             return [result for result, _ in self.recognize_by_ctc(features, frames, self.blank, options)]
-        batch = self.backend.run(self.network, *padded(features, self.backend))
+        batch = self.backend.run(self.network, *padded(features, self.backend, self.subsampling))
         encoded = [row[kept] for row, kept in zip(batch, frames, strict=True)]
         hypotheses = [self.transducer.start(keeps_trail=bool(options.vocabulary)) for _ in clips]
         found = self.transducer.decode(self.backend, hypotheses, encoded)

@@ -103,6 +103,11 @@ class Backend:
         return self.device.is_gpu and not taps.current.get()
 
     @property
+    def rounds_short_clips(self) -> bool:
+        """Whether a few frames of padding cost less than a new plan."""
+        return self.kernels == "tuned" and not taps.current.get()
+
+    @property
     def leaves_a_cpu(self) -> bool:
         """For other threads' work, unless this thread must be the one that runs graphs."""
         return self.threads < cpus.usable() and not getattr(this_thread, "callback", None)
@@ -265,7 +270,7 @@ class DryRun(Backend):
     """Traces each function, which checks its shapes and weights, and gives zeros for its results."""
 
     def __init__(self) -> None:
-        self.device = cpu()
+        self.device, self.kernels = cpu(), "stock"
         self.traced: list[Tensor] = []
 
     def run(self, function: Callable[..., Any], *arrays: ArrayLike) -> Any:
