@@ -65,9 +65,8 @@ class Interfaces:
     def websocket(self, wav):
         """As fast as the server takes the samples in."""
         query = httpx.QueryParams({"keywords": self.terms, "language": "en", "formats": "srt"})
-        with connect(
-            f"{self.url.replace('http', 'ws')}/live?{query}", max_size=None, proxy=None, ping_interval=None
-        ) as live:
+        address = f"{self.url.replace('http', 'ws')}/live?{query}"
+        with connect(address, max_size=None, proxy=None, ping_interval=None, compression=None) as live:
 
             def send():
                 with wav.open("rb") as file:

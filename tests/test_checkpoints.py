@@ -168,7 +168,8 @@ def test_a_first_run_without_network(cache, tmp_path):
 def test_later_loads_need_no_network_and_no_heavy_imports(granite):
     script = (
         "import socket, sys; socket.socket = None\n"
-        "import transcribe_ggml as tg; tg.load()\n"
-        "print(*{'huggingface_hub', 'torch', 'transformers', 'av', 'gguf'} & set(sys.modules))"
+        "import transcribe_ggml as tg, transcribe_ggml.cli.transcribe; tg.load()\n"
+        "heavy = 'huggingface_hub torch transformers av gguf ray tqdm rapidfuzz transcribe_ggml.experiments'\n"
+        "print(*set(heavy.split()) & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

@@ -10,6 +10,7 @@ from speech import babble
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.checkpoints.quantize import QUANTS
+from transcribe_ggml.families.base import Options
 
 QUANT_ERROR = {"f32": 1e-4, "f16": 0.005, "bf16": 0.03, "q8_0": 0.06, "q6_k": 0.12, "q5_k_m": 0.2, "q4_k_m": 0.35}
 PEER_OPTIONS = {"canary": {"language": "de"}, "fun_asr_nano": {"itn": "on"}}  # where its defaults are not ours
@@ -76,3 +77,17 @@ def test_flash_attention_and_im2col_agree_with_the_plain_forms(reference):
     )
     error = relative_error(run(other, *clips)[0]["enc.out"][:, :20], run(plain, *clips)[0]["enc.out"][:, :20])
     assert 0 < error < QUANT_ERROR["f16"]
+
+
+def test_a_short_clip_that_is_rounded_up_keeps_its_tokens(reference):
+    model, clips = tg.load(reference.path), [babble(seconds) for seconds in (2.13, 2.17, 2.22, 2.29)]
+    options = Options(decoding=tg.Decoding(temperature_step=0))
+    rounded = [[token.id for token in model._family.recognize([clip], options)[0].tokens] for clip in clips]
+    assert rounded == [run(model, clip)[1][0] for clip in clips]  # taps keep a clip's own length
+
+
+def test_short_clips_share_plans(tiny_gguf):
+    family = tg.load(tiny_gguf)._family
+    for frames in range(100, 148):
+        family.recognize([babble(frames / 50)], Options())
+    assert len(family.backend._plans) == 5

@@ -5,14 +5,16 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 from archive import COMMAND, check_transcripts, command, many, outputs, record, writings
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from serving import wait_until
+from speech import RATE, SENTENCES, save, speak
 
-from transcribe_ggml.archives import ledger
+from transcribe_ggml.archives import Transcriber, ledger
 from transcribe_ggml.archives.tree import Task, folded, output_stems
 from transcribe_ggml.cli import main
 
@@ -149,3 +151,15 @@ def test_a_ledger_that_was_cut_off_anywhere_goes_on(tmp_path, size, rubbish, was
 @given(st.lists(st.from_regex(r"([aA\u00e9]|e\u0301)(-2)?(\.(wav|mp3)(-2)?){1,2}", fullmatch=True)))
 def test_no_two_outputs_share_a_name(tmp_path, names):
     assert len({folded(stem) for stem in output_stems(names, tmp_path, ["txt"], [])}) == len(names)
+
+
+@pytest.mark.parametrize("column", ["path", "amplitude"])
+def test_the_callable_for_ray_takes_paths_and_samples(tiny, tiny_gguf, tmp_path, column):
+    samples = speak(SENTENCES[1])[::2]
+    batch = {"path": np.array([str(save(samples, tmp_path / "a.wav", "-c:a pcm_f32le"))]), "id": np.array([7])}
+    rate = RATE if column == "path" else RATE // 2
+    if column == "amplitude":
+        batch |= {"amplitude": samples[None, None], "sample_rate": np.array([rate])}
+    rows, expected = Transcriber(tiny_gguf)(batch), tiny.transcribe(samples, sample_rate=rate)
+    assert (rows["text"], rows["duration"], rows["id"]) == ([expected.text], [expected.duration], [7])
+    assert expected.text and "path" in rows and "amplitude" not in rows

@@ -9,7 +9,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from references import FAMILIES
+from conftest import OTHER_FORMS
+from references import FAMILIES, ParakeetTdt
 from speech import babble
 
 import transcribe_ggml as tg
@@ -42,6 +43,11 @@ Info ggml_cuda_info() { return {}; }
 struct { struct { bool has_tensor = false; size_t max_theadgroup_memory_size = 32768; } props; } m1, *dev = &m1;
 const bool has_simdgroup_mm = true, has_simdgroup_reduction = true, has_bfloat = true;
 """
+# ggml lets such a product through, and cuBLAS then aborts.
+SHORT_ROWS = """
+for (const ggml_tensor *x : {op->src[0], op->src[1]})
+    if (op->op == GGML_OP_MUL_MAT && x->nb[1] < ggml_row_size(x->type, x->ne[0])) return false;
+"""
 CARD_NAMES = {"cuda": "NVIDIA H100", "metal": "Apple M1"}
 ANSWERS = {
     "cuda": ("ggml-cuda/ggml-cuda.cu", "ggml_backend_cuda_device_supports_op"),
@@ -58,6 +64,7 @@ def supports(tmp_path_factory):
         whole = (source / "src" / file).read_text()
         helpers = "".join(re.findall(r"static bool ggml_metal_supports_mul_mat.*?\n\}", whole, re.S))
         body = re.search(rf"bool {function}\(.*?(switch \(op->op\).*?\n\}})", whole, re.S)[1]
+        body = SHORT_ROWS * (kind == "cuda") + body
         code += f'{helpers}\nextern "C" [[gnu::visibility("default")]] bool {kind}(const ggml_tensor *op) {{ {body}\n'
     (folder / "supports.cpp").write_text(code)
     private = re.findall(r"transcribe_(\w+)", subprocess.check_output(["nm", "-D", "--defined-only", base], text=True))
@@ -70,7 +77,7 @@ def supports(tmp_path_factory):
     return lambda kind, node: getattr(library, kind)(ctypes.c_void_p(int(ffi.cast("uintptr_t", node))))
 
 
-def refused(supports, device, path):
+def refused(supports, device, path, forms=None):
     """Runs the graphs that the device would get, on the CPU."""
     lacking, lower = set(), backend.StockLowering
 
@@ -82,7 +89,7 @@ def refused(supports, device, path):
             return graph, nodes
 
     with mock.patch.object(backend, "StockLowering", lambda resident, _, forms: Lowering(resident, device, forms)):
-        family = tg.load(path, kernels="stock")._family
+        family = tg.load(path, kernels="stock", forms=forms)._family
         for clips in [babble(1)], [babble(2.7), babble(1.9, 1)]:
             family.recognize(clips, Options(decoding=tg.Decoding(beam_size=len(clips))))
         if listener := family.listen(Options(), None):
@@ -95,6 +102,11 @@ def refused(supports, device, path):
 def test_no_node_is_refused(supports, built, family, kind):
     device = tg.Device(f"{kind}:0", CARD_NAMES[kind], 0)
     assert refused(supports, device, built(family).path) == set()
+
+
+def test_cuda_takes_the_other_forms_too(supports, built):
+    device = tg.Device("cuda:0", CARD_NAMES["cuda"], 0)
+    assert refused(supports, device, built(ParakeetTdt).path, OTHER_FORMS) == set()
 
 
 @pytest.mark.parametrize("kind", ANSWERS)
