@@ -171,6 +171,9 @@ def test_no_symbol_can_meet_another_ggml():
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
 @pytest.mark.parametrize(("cpu", "instruction_set"), [("Nehalem", "baseline"), ("Haswell", "avx2")])
 def test_older_cpus_transcribe(cpu, instruction_set, tiny_folder, tmp_path):
+    python = ["qemu-x86_64", "-cpu", cpu, sys.executable, "-c"]
+    if subprocess.run([*python, "import numpy"], capture_output=True).returncode:
+        pytest.skip(f"numpy itself cannot be imported on {cpu}, as when OPENBLAS_CORETYPE names a newer CPU")
     path = save(babble(1), tmp_path / "clip.wav")
     expected = tg.load(tiny_folder, quant="f32").transcribe(path).text
     script = (
@@ -178,5 +181,5 @@ def test_older_cpus_transcribe(cpu, instruction_set, tiny_folder, tmp_path):
         "assert tg.load(sys.argv[1]).transcribe(sys.argv[2]).text\n"
         "print(tg.devices()[0].instruction_set, tg.load(sys.argv[1], quant='f32').transcribe(sys.argv[2]))"
     )
-    command = ["qemu-x86_64", "-cpu", cpu, sys.executable, "-c", script, tiny_folder, path]
+    command = [*python, script, tiny_folder, path]
     assert subprocess.check_output(command, text=True).strip() == f"{instruction_set} {expected}"
