@@ -11,6 +11,7 @@ from .errors import (
     DeviceError,
     FormatError,
     GraphError,
+    LanguageError,
     ModelError,
     TranscribeError,
     VocabularyError,
@@ -35,6 +36,6 @@ else:
 
 __all__ = [
     "AudioError", "BatchError", "Comparison", "Decoding", "Device", "DeviceError", "FormatError", "Forms", "GraphError",
-    "Interrupted", "Model", "ModelError", "Progress", "Segment", "Stream", "Token", "TranscribeError", "Transcript",
-    "Update", "VocabularyError", "Word", "compare", "convert", "devices", "formats", "load",
+    "Interrupted", "LanguageError", "Model", "ModelError", "Progress", "Segment", "Stream", "Token", "TranscribeError",
+    "Transcript", "Update", "VocabularyError", "Word", "compare", "convert", "devices", "formats", "load",
 ]  # fmt: skip

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from .transcript import Transcript
+
 
 class TranscribeError(Exception):
     """Base of the errors that this package raises."""
@@ -9,6 +11,14 @@ class TranscribeError(Exception):
 
 class AudioError(TranscribeError):
     """A recording cannot be read."""
+
+
+class LanguageError(AudioError):
+    """Nearly all of a recording is in a language that the model lacks. `transcript` has what was decoded."""
+
+    def __init__(self, message: str, transcript: Transcript | None = None) -> None:
+        super().__init__(message)
+        self.transcript = transcript
 
 
 class BatchError(AudioError):

@@ -24,6 +24,7 @@ class Word:
     spaced: bool = True  # False where no space comes before it, as within Chinese and Japanese
     tokens: tuple[Token, ...] = field(default=(), compare=False, repr=False)  # not kept in JSON
     timed: bool = True  # False where the model gives no word times: it then has those of its whole segment
+    channel: int | None = None  # counted through the recording's tracks; None where all speech is in one signal
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,8 @@ class Segment:
     start: float
     end: float
     words: tuple[Word, ...]
+    channel: int | None = None  # as its words'
+    language: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,7 @@ class Transcript:
     emotion: str | None = None
     event: str | None = None
     damage: tuple[tuple[float, float], ...] = ()  # from start to end, what could not be decoded
+    unrecognized: tuple[tuple[float, float], ...] = ()  # speech for which no attempt gave words
 
     @property
     def words(self) -> list[Word]:
