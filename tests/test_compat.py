@@ -146,12 +146,12 @@ def test_the_module_transcribes_and_keeps_its_parameters(model, whisper_bin, tmp
 
 
 def test_the_module_s_strategies_and_context(whisper_bin, monkeypatch):
-    calls, original = [], tg.Model.transcribe
-    monkeypatch.setattr(tg.Model, "transcribe", lambda *args, **given: calls.append(given) or original(*args, **given))
+    calls, original = [], tg.Model._transcribe
+    monkeypatch.setattr(tg.Model, "_transcribe", lambda *args: calls.append(args[2]) or original(*args))
     Model(whisper_bin, language="", beam_search={"beam_size": 4, "patience": -1}).transcribe(spoken(1))
     searching = Model(whisper_bin, params_sampling_strategy=1, no_context=False, initial_prompt="Notes.")
     (first,), _ = searching.transcribe(spoken(1)), searching.transcribe(spoken(2))
-    assert [(call["decoding"].beam_size, call["language"], call["prompt"]) for call in calls] == [
+    assert [(call.decoding.beam_size, call.language, call.prompt) for call in calls] == [
         (1, "auto", None), (5, "en", "Notes."), (5, "en", f"Notes. {first.text}")
     ]  # fmt: skip
 

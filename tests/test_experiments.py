@@ -199,3 +199,14 @@ def test_timing_each_node_changes_no_result(built):
     model._family.backend.profile = profile = Profile()
     assert model.transcribe(CLIP, decoding=ONCE["decoding"]) == expected
     assert profile["attend"].nodes > 10
+
+
+def test_the_layers_are_compared_with_the_prompt_and_the_beams(built):
+    path = built(Whisper).path
+    decoding = tg.Decoding(beam_size=2, temperature_step=0)
+    plain, prompted, searched = (
+        tg.compare(CLIP, f"{path},f32", f"{path},q8_0", **ONCE | keywords).layers
+        for keywords in ({}, {"prompt": "a b c"}, {"decoding": decoding})
+    )
+    assert plain.keys() == prompted.keys() == searched.keys()
+    assert prompted != plain != searched

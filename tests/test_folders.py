@@ -62,7 +62,7 @@ def test_only_what_changed_is_done_again(job):
         return sorted(writings(Path("out")) - before)
 
     job()
-    with mock.patch("transcribe_ggml.archives.job.load") as load:
+    with mock.patch("transcribe_ggml.archives.job.load_model") as load:
         assert redone("-t", "1", "--device", "cpu") == [] == load.mock_calls
     record(a, seed=1)
     b.chmod(0o600)

@@ -3,10 +3,12 @@ import io
 import itertools
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scripted import CALL
 from speech import ffmpeg
 
 import transcribe_ggml as tg
@@ -63,6 +65,21 @@ def test_cues_keep_every_word_within_the_limits(script):
             assert not any(cue.start < (before.end + after.start) / 2 < cue.end for cue in found)
 
 
+def test_channels_that_overlap_keep_their_own_times():
+    assert [cue[:3] for cue in cues(CALL.segments)] == [
+        (1, 6.9, ("We should meet on Monday morning.",)),
+        (2.5, 4.4, ("Ja, gerne.",)),
+    ]
+
+
+@given(timed_words, timed_words)
+def test_another_channel_changes_no_cue(left, right):
+    sides = [[replace(x, channel=n) for x in transcript_of(script).segments] for n, script in enumerate((left, right))]
+    found = cues(sorted(sides[0] + sides[1], key=lambda part: part.start))
+    assert sorted(found) == sorted(cues(sides[0]) + cues(sides[1]))
+    assert all(a.start <= b.start for a, b in itertools.pairwise(found))
+
+
 def test_lines_break_where_a_reader_would():
     (cue,) = cues(spoken("When the meeting was over, we walked back to the old station").segments)
     assert cue.lines == ("When the meeting was over,", "we walked back to the old station")
@@ -93,6 +110,21 @@ def test_a_table_holds_text_and_no_formula():
 def test_json_reads_back_whole(script):
     transcript = transcript_of(script)
     assert formats.from_json(formats.to_json(transcript).encode("utf-8-sig")) == transcript
+
+
+def test_json_keeps_channels_languages_and_unrecognized_spans():
+    assert formats.from_json(formats.to_json(CALL)) == CALL
+    for good, bad in ('"channel": 1', '"channel": "1"'), ('"language": "de"', '"language": 1'), ("19.25", "19.25, 20"):
+        with pytest.raises(tg.FormatError):
+            formats.from_json(formats.to_json(CALL).replace(good, bad))
+
+
+def test_json_of_the_first_release_opens():
+    saved = """{"version": 1, "text": "Hi.", "language": "en", "duration": 2.0, "segments": [{"text": "Hi.",
+        "start": 0.1, "end": 0.4, "words": [{"text": "Hi.", "start": 0.1, "end": 0.4, "confidence": 0.9,
+        "spaced": true, "timed": true}]}], "emotion": null, "event": null, "damage": [[1.5, 2.0]]}"""
+    segment = tg.Segment("Hi.", 0.1, 0.4, (tg.Word("Hi.", 0.1, 0.4, 0.9, channel=None),), channel=None, language=None)
+    assert formats.from_json(saved) == tg.Transcript("Hi.", "en", 2, (segment,), damage=((1.5, 2),), unrecognized=())
 
 
 def test_json_of_version_1_opens():

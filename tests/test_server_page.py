@@ -3,11 +3,12 @@
 import base64
 import json
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from scripted import CALL
 from serving import running, sentence, talk
 
 import transcribe_ggml as tg
@@ -82,6 +83,31 @@ def test_what_was_said_stays_text_and_doubts_are_marked(page):
     expect(page.get_by_role("heading", name=markup)).to_be_visible()
     expect(page.get_by_role("alert")).to_contain_text("connection to the server was lost")
     assert not page.locator("main img").count()
+
+
+def show(page, transcript):
+    stored = json.loads(tg.formats.to_json(transcript))
+    events = [
+        {"type": "progress", "done": 25, "total": 25, "segments": stored["segments"]},
+        {"type": "done", "transcript": stored, "files": {}},
+    ]
+    page.route("**/transcribe", lambda route: route.fulfill(body="".join(f"data: {json.dumps(x)}\n\n" for x in events)))
+    drop(page, "call.wav", talk())
+
+
+def test_lost_speech_is_listed(page):
+    show(page, replace(CALL, text="", segments=()))
+    expect(page.get_by_role("alert")).to_contain_text("cut off at 0:08 to 0:10, 0:25 for an unknown length")
+    expect(page.get_by_role("alert")).to_contain_text("not recognized at 0:12 to 0:19")
+    expect(page.get_by_role("status")).to_contain_text("No words recognized")
+
+
+def test_playback_follows_channels_that_overlap(page):
+    show(page, CALL)
+    expect(page.locator(".segment small")).to_have_text(["ch. 0", "ch. 1"])
+    for time, spoken in (1.2, ["We"]), (2.6, ["should", "Ja,"]), (5.2, ["Monday"]), (9, ["morning."]):
+        page.evaluate("(time) => (audio.currentTime = time)", time)
+        expect(page.locator(".current")).to_have_text(spoken)
 
 
 def test_a_bad_file_is_explained(page):

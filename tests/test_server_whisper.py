@@ -76,7 +76,12 @@ def shape(value):
 def test_responses_have_the_originals_structure(server, original, format):
     ours, theirs = (infer(each, response_format=format, language="en") for each in (server, original))
     read = json.loads if "json" in format else str
-    assert shape(read(ours.text)) == shape(read(theirs.text))
+    document = read(ours.text)
+    if format == "verbose_json":  # what we add to it
+        assert document.pop("damage") == document.pop("unrecognized") == []
+        for segment in document["segments"]:
+            del segment["channel"], segment["language"]
+    assert shape(document) == shape(read(theirs.text))
     assert server.http.get("/health").text == original.http.get("/health").text
 
 

@@ -175,16 +175,14 @@ def test_the_language_alone(command):
 
 
 def test_decoding_flags_reach_the_model(command, monkeypatch):
-    calls, transcribe = [], tg.Model.transcribe
-    monkeypatch.setattr(
-        tg.Model, "transcribe", lambda *args, **given: calls.append(given) or transcribe(*args, **given)
-    )
+    calls, transcribe = [], tg.Model._transcribe
+    monkeypatch.setattr(tg.Model, "_transcribe", lambda *args: calls.append(args[2]) or transcribe(*args))
     command("-m M a.wav")
     flags = "-bs 2 -bo 3 -tp 0.1 -nf -et 2.8 -lpt -2 -nth 0.5 -sns --suppress-regex x -tr -l DE --prompt"
     command(f"-m M a.wav {flags}", "-Hello there")
-    assert calls[0]["decoding"] == tg.Decoding(beam_size=5, best_of=5, suppress_non_speech=False)
-    assert calls[1]["decoding"] == tg.Decoding(2, 3, 0.1, 0, -2, 2.8, 0.5, True, "x")
-    chosen = [(call["language"], call["translate"], call["prompt"]) for call in calls]
+    assert calls[0].decoding == tg.Decoding(beam_size=5, best_of=5, suppress_non_speech=False)
+    assert calls[1].decoding == tg.Decoding(2, 3, 0.1, 0, -2, 2.8, 0.5, True, "x")
+    chosen = [(call.language, call.translate, call.prompt) for call in calls]
     assert chosen == [("en", False, None), ("de", True, "-Hello there")]
 
 

@@ -7,13 +7,15 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, cast, get_args, get_origin, get_type_hints
 
 from .errors import FormatError, VocabularyError
 from .text.subtitles import cues
-from .transcript import Segment, Transcript, Word
+from .transcript import Transcript
 
 JSON_VERSION = 1
 LARGEST_VOCABULARY = 20 << 20  # bytes
@@ -99,28 +101,34 @@ def time_of(value: Any) -> float:
     return float(value)
 
 
+@cache
+def reader(kind: Any, name: str = "") -> Callable[[Any], Any]:
+    """Checks JSON's value for the field `name`, and gives it the field's type. An absent field keeps its default."""
+    if isinstance(kind, type) and is_dataclass(kind):
+        hints = get_type_hints(kind)
+        stored = [(x.name, reader(hints[x.name], x.name), x.default is MISSING) for x in fields(kind) if x.compare]
+        return lambda saved: kind(**{key: read(saved[key]) for key, read, needed in stored if needed or key in saved})
+    parts = [reader(part, name) for part in get_args(kind) if part not in (..., type(None))]
+    if get_origin(kind) is UnionType:  # with None
+        return lambda value: None if value is None else parts[0](value)
+    if ... in get_args(kind):
+        return lambda values: tuple(map(parts[0], typed(values, list)))
+    if get_origin(kind) is tuple:
+        return lambda values: tuple(read(value) for read, value in zip(parts, typed(values, list), strict=True))
+    if kind is float:
+        return (lambda value: typed(value, float, int)) if name == "confidence" else time_of
+    return lambda value: typed(value, kind)
+
+
 def from_json(data: str | bytes) -> Transcript:
     """Reads what `to_json` of this or any earlier release wrote."""
-
-    def span(part: Any) -> tuple[str, float, float]:
-        return typed(part["text"], str), time_of(part["start"]), time_of(part["end"])
-
-    def word(part: Any) -> Word:
-        confidence, spaced = typed(part["confidence"], float, int), typed(part["spaced"], bool)
-        return Word(*span(part), confidence, spaced, timed=typed(part.get("timed", True), bool))
-
     try:
         saved = json.loads(data)
         if typed(saved["version"], int) > JSON_VERSION:
             raise FormatError(
                 f"this transcript has format version {saved['version']}; upgrade transcribe-ggml to read it"
             )
-        language, emotion, event = (typed(saved[name], str, type(None)) for name in ("language", "emotion", "event"))
-        segments = tuple(Segment(*span(part), tuple(map(word, part["words"]))) for part in saved["segments"])
-        damage = tuple((time_of(start), time_of(end)) for start, end in saved["damage"])
-        return Transcript(
-            typed(saved["text"], str), language, time_of(saved["duration"]), segments, emotion, event, damage
-        )
+        return cast(Transcript, reader(Transcript)(saved))
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise FormatError(f"this is not a whole JSON transcript ({cause}); give a file written with -f json") from error

@@ -21,6 +21,7 @@ from .families.base import Family, Options, require_english
 from .ggml import Backend, Device, Forms, GgufFile, choose_device
 from .ggml.backend import DryRun
 from .nn.silero import SpeechDetector
+from .options import LoadOptions, TranscribeOptions
 from .pipeline import run
 from .pipeline.batching import TOO_SHORT
 from .pipeline.chunks import Cutter
@@ -31,6 +32,7 @@ from .transcript import Progress, Transcript
 LONGEST_LATENCY = 10.0
 MOST_SUGGESTIONS = 5
 KEPT_VOCABULARIES = 2
+MULTILINGUAL_MODELS = ("parakeet-v3", "whisper-large-v3-turbo", "whisper-small")  # the best first
 
 
 class Model:
@@ -66,17 +68,26 @@ class Model:
         translate: bool | str = False,
         prompt: str | None = None,
         decoding: Decoding | None = None,
+        track: int | None = None,
+        channel: int | None = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> Transcript:
         """`source` is a path, bytes, a binary file, or an array of samples at `sample_rate`.
 
-        `translate` is a language's code, or True for English.
+        `translate` is a language's code, or True for English. `track` and `channel`, counted from 0, choose one
+        of the source's. Without `track`, channels are counted through all the tracks that are used.
         """
-        ear = self._ear(language, vocabulary, itn, translate, prompt, decoding)
-        (result,) = run.transcribe(ear, [Recording(source, sample_rate)], progress)
-        if isinstance(result, AudioError):
-            raise result
-        return result
+        options = TranscribeOptions.from_keywords(
+            language=language,
+            vocabulary=vocabulary,
+            itn=itn,
+            translate=translate,
+            prompt=prompt,
+            decoding=decoding,
+            track=track,
+            channel=channel,
+        )
+        return self._transcribe(source, options, progress, sample_rate)
 
     def transcribe_batch(
         self,
@@ -89,13 +100,24 @@ class Model:
         translate: bool | str = False,
         prompt: str | None = None,
         decoding: Decoding | None = None,
+        track: int | None = None,
+        channel: int | None = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> list[Transcript]:
         """A transcript for each source, in order. If some cannot be read, a BatchError brings the rest."""
         if isinstance(sources, str | bytes):
             raise AudioError("transcribe_batch takes a list of sources; call transcribe for one")
-        ear = self._ear(language, vocabulary, itn, translate, prompt, decoding)
-        results = run.transcribe(ear, (Recording(source, sample_rate) for source in sources), progress)
+        options = TranscribeOptions.from_keywords(
+            language=language,
+            vocabulary=vocabulary,
+            itn=itn,
+            translate=translate,
+            prompt=prompt,
+            decoding=decoding,
+            track=track,
+            channel=channel,
+        )
+        results = self._all((Recording(source, sample_rate) for source in sources), options, progress)
         if errors := [result for result in results if isinstance(result, AudioError)]:
             raise BatchError(f"{len(errors)} of {len(results)} sources failed, the first: {errors[0]}", results)
         return [result for result in results if isinstance(result, Transcript)]
@@ -113,12 +135,51 @@ class Model:
         latency: float | None = None,
     ) -> Stream:
         """For live speech. `latency` is the seconds of audio between two updates."""
-        if latency is not None and not 0 < latency <= LONGEST_LATENCY:
-            raise ModelError(f"a latency of {latency} s is out of range; give up to {LONGEST_LATENCY:g} s")
-        return Stream(self._ear(language, vocabulary, itn, translate, prompt, decoding), sample_rate, latency)
+        options = TranscribeOptions.from_keywords(
+            language=language, vocabulary=vocabulary, itn=itn, translate=translate, prompt=prompt, decoding=decoding
+        )
+        return self._stream(options, sample_rate, latency)
 
     def detect_language(self, source: Source, *, sample_rate: int = SAMPLE_RATE) -> dict[str, float]:
         """The probability of each language in the first stretch of sound, the likeliest first."""
+        return self._detect_language(source, TranscribeOptions(), sample_rate)
+
+    # Front ends call the methods below, with the record that they have built.
+
+    def _transcribe(
+        self,
+        source: Source,
+        options: TranscribeOptions,
+        progress: Callable[[Progress], None] | None = None,
+        sample_rate: int = SAMPLE_RATE,
+    ) -> Transcript:
+        (result,) = self._all([Recording(source, sample_rate)], options, progress)
+        if isinstance(result, AudioError):
+            raise result
+        return result
+
+    def _all(
+        self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
+    ) -> list[Transcript | AudioError]:
+        """Ctrl-C raises Interrupted, with the transcripts so far."""
+        return run.transcribe(self._ear(options), recordings, progress)
+
+    def _each(
+        self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
+    ) -> Iterator[Transcript | AudioError]:
+        """Gives each result as soon as it is whole, and keeps none."""
+        return iter(run.Run(self._ear(options), recordings, progress))
+
+    def _stream(
+        self, options: TranscribeOptions, sample_rate: int = SAMPLE_RATE, latency: float | None = None
+    ) -> Stream:
+        if latency is not None and not 0 < latency <= LONGEST_LATENCY:
+            raise ModelError(f"a latency of {latency} s is out of range; give up to {LONGEST_LATENCY:g} s")
+        return Stream(self._ear(options), sample_rate, latency)
+
+    def _detect_language(
+        self, source: Source, options: TranscribeOptions, sample_rate: int = SAMPLE_RATE
+    ) -> dict[str, float]:
         family = self._family
         if len(self.languages) == 1:
             return {self.languages[0]: 1.0}
@@ -126,12 +187,6 @@ class Model:
         clips = (prepared(chunk, None)[0].samples for chunk in chunks)
         clip = next((clip for clip in clips if clip.size >= TOO_SHORT), np.zeros(TOO_SHORT, np.float32))
         return dict(sorted(family.detect_language(clip).items(), key=lambda item: -item[1]))
-
-    def _each(
-        self, recordings: Iterable[Recording], progress: Callable[[Progress], None] | None = None, **listening: Any
-    ) -> Iterator[Transcript | AudioError]:
-        """Like `transcribe_batch`, but gives each result as soon as it is whole."""
-        return iter(run.Run(self._ear(**listening), recordings, progress))
 
     def _open_parts(self) -> tuple[Family, SpeechDetector]:
         if not (parts := self._parts):
@@ -142,23 +197,24 @@ class Model:
     def _family(self) -> Family:
         return self._open_parts()[0]
 
-    def _ear(
-        self,
-        language: str | None = None,
-        vocabulary: Iterable[str] | None = None,
-        itn: bool = True,
-        translate: bool | str = False,
-        prompt: str | None = None,
-        decoding: Decoding | None = None,
-    ) -> Ear:
-        family, detector = self._open_parts()
-        spoken = self._language(language)
-        target = self._target(translate, spoken) if translate else None
-        hinted = "" if family.takes_prompts else prompt or ""
-        listed = vocabulary if isinstance(vocabulary, str) else () if vocabulary is None else tuple(vocabulary)
-        terms = self._vocabulary(listed, prompt=hinted) or None
-        options = Options(spoken, itn, terms, target, prompt or "", decoding or Decoding())
-        return Ear(family, detector, options)
+    def _ear(self, options: TranscribeOptions) -> Ear:
+        return Ear(*self._open_parts(), self._family_options(options))
+
+    def _family_options(self, options: TranscribeOptions) -> Options:
+        """Refuses what this model cannot do."""
+        spoken, prompt = self._language(options.language), options.prompt or ""
+        target = self._target(options.translate, spoken) if options.translate else None
+        terms = self._vocabulary(options.vocabulary, prompt="" if self._family.takes_prompts else prompt) or None
+        return Options(spoken, options.itn, terms, target, prompt, options.decoding)
+
+    def _unsupported_language_message(self, name: str) -> str:
+        """For the LanguageError of the recording with this name."""
+        others = [alias for alias in MULTILINGUAL_MODELS if len(aliases()[alias].languages) > len(self.languages)]
+        advice = f"use one that has more ({', '.join(others)}), or " if others else ""
+        return (
+            f"{name} seems to be in a language that this model lacks (it has {', '.join(self.languages)}); "
+            f"{advice}give `language` to keep the text as it was decoded"
+        )
 
     def _target(self, translate: bool | str, spoken: str | None) -> str:
         if not self.translates:
@@ -199,10 +255,15 @@ def load(
     forms: Forms | None = None,
 ) -> Model:
     """`model` is an alias, a Hub repository, a checkpoint folder, or a .gguf, .nemo or whisper.cpp .bin file."""
-    backend = Backend(choose_device(device), threads, kernels, forms)  # refuses before anything is downloaded
-    file = open_gguf(model, quant)
+    return load_model(LoadOptions(model, device, quant, threads, kernels, forms))
+
+
+def load_model(options: LoadOptions) -> Model:
+    backend_on = partial(Backend, threads=options.threads, kernels=options.kernels, forms=options.forms)
+    backend = backend_on(choose_device(options.device))  # refuses before anything is downloaded
+    file = open_gguf(options.model, options.quant)
     if backend.device.is_gpu:
-        backend = Backend(choose_device(device, file.stat.st_size), threads, kernels, forms)
+        backend = backend_on(choose_device(options.device, file.stat.st_size))
     if not any(x.is_quantized for x in file.tensors.values()):  # whoever asks for floats gets no integer arithmetic
         backend.kernels = "stock"
     dry_run = DryRun()

@@ -1,11 +1,15 @@
 """What a caller can choose. Each front end translates its own flags or fields into these records."""
 
+from __future__ import annotations
+
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from .checkpoints.resolve import DEFAULT_MODEL
 from .decoding.search import Decoding
-from .errors import AudioError
+from .errors import AudioError, VocabularyError
 from .ggml import Forms
 
 
@@ -38,3 +42,14 @@ class TranscribeOptions:
         for name, index in (("track", self.track), ("channel", self.channel)):
             if index is not None and not (hasattr(index, "__index__") and index >= 0):
                 raise AudioError(f"there is no {name} {index!r}; give a whole number, counted from 0")
+
+    @classmethod
+    def from_keywords(
+        cls, *, vocabulary: Iterable[str] | None = None, decoding: Decoding | None = None, **others: Any
+    ) -> TranscribeOptions:
+        """As public calls take them: terms in any iterable, and None for a default."""
+        if isinstance(vocabulary, str):
+            raise VocabularyError(f"vocabulary takes a list of terms, not one string; write [{vocabulary[:40]!r}]")
+        return cls(
+            vocabulary=() if vocabulary is None else tuple(vocabulary), decoding=decoding or Decoding(), **others
+        )

@@ -1,10 +1,13 @@
 """A folder job on a Ray cluster. Ray schedules and retries; the workers read, and only this process writes."""
 
+import json
 import logging
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ from ..checkpoints.resolve import locate
 from ..errors import AudioError, DeviceError, TranscribeError
 from ..formats import from_json
 from ..ggml import Array
+from ..options import LoadOptions, TranscribeOptions
 from .job import Result
 from .transcriber import Transcriber
 from .tree import Task
@@ -22,9 +26,22 @@ BLOCKS_PER_ACTOR = 4  # at least, so that a small job is shared out too
 ACTOR_THREADS = 4  # several small models use a machine better than one that waits for all its cores
 OUR_ERROR = re.compile(r"transcribe_ggml\.errors\.\w+: (.*)")  # within a worker's traceback
 
+logger = logging.getLogger("transcribe_ggml")
+
 
 class FileTranscriber(Transcriber):
     """Takes paths as bytes, since a file's name need not be UTF-8."""
+
+    def __call__(self, batch: Mapping[str, Array]) -> dict[str, Any]:
+        """Nobody sees a worker's console, so the batch's log goes back in its first row."""
+        logger.setLevel(logging.INFO)
+        logger.addHandler(log := BufferingHandler(sys.maxsize))
+        try:
+            rows = super().__call__(batch)
+        finally:
+            logger.removeHandler(log)
+        records = json.dumps([(record.levelno, record.getMessage()) for record in log.buffer])
+        return rows | {"log": [records] + ["[]"] * (len(rows["text"]) - 1)}
 
     def recordings(self, batch: Mapping[str, Array], column: str) -> Iterator[Recording]:
         return (Recording(os.fsdecode(path)) for path in batch[column])
@@ -57,7 +74,7 @@ def actors(nodes: Sequence[Mapping[str, float]], device: str, threads: int | Non
 
 
 def on_a_cluster(
-    address: str, loading: Mapping[str, Any], listening: Mapping[str, Any], tasks: Sequence[Task]
+    address: str, load_options: LoadOptions, options: TranscribeOptions, tasks: Sequence[Task]
 ) -> Iterator[Result]:
     if address in ("", "local") or address.startswith("ray://"):  # Ray would start a cluster, or lack its datasets
         raise DeviceError(f"cannot run on the Ray address {address!r}; give auto or HOST:PORT on one of its machines")
@@ -79,21 +96,23 @@ def on_a_cluster(
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        count, resources = actors(nodes, loading["device"], loading["threads"])
+        count, resources = actors(nodes, load_options.device, load_options.threads)
         tables = [
             pyarrow.table({"index": block, "file": [os.fsencode(tasks[index].source) for index in block]})
             for block in blocks(tasks, min(BLOCK_FILES, len(tasks) // (BLOCKS_PER_ACTOR * count)))
         ]
-        source = locate(loading["model"])
-        keywords = {**loading, **listening, "model": source if isinstance(source, Path) else loading["model"]}
+        source = locate(load_options.model)
+        model = source if isinstance(source, Path) else load_options.model
         dataset = ray.data.from_arrow(tables).map_batches(
             FileTranscriber,
-            fn_constructor_kwargs={**keywords, "column": "file"},
+            fn_constructor_kwargs=vars(load_options) | vars(options) | {"model": model, "column": "file"},
             batch_size=None,
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=min(count, len(tables)), max_size=len(tables)),
             **resources,
         )
         for row in dataset.iter_rows():
+            for level, message in json.loads(row["log"]):
+                logger.log(level, "%s", message)
             yield tasks[row["index"]], AudioError(row["error"]) if row["error"] else from_json(row["transcript"])
     except ray.exceptions.RayError as error:
         ours = OUR_ERROR.search(str(error))

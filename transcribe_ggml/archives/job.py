@@ -2,10 +2,9 @@
 
 import errno
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ..audio.recording import Recording
 from ..checkpoints.quantize import DEFAULT_QUANT
@@ -13,7 +12,8 @@ from ..checkpoints.resolve import is_gguf, locate
 from ..decoding.search import Decoding
 from ..errors import AudioError, FormatError
 from ..formats import render
-from ..model import load
+from ..model import load_model
+from ..options import LoadOptions, TranscribeOptions
 from ..transcript import Progress, Transcript
 from .ledger import Ledger
 from .tree import Task
@@ -22,9 +22,9 @@ Result = tuple[Task, Transcript | AudioError]
 Engine = Callable[[Sequence[Task]], Iterator[Result]]
 
 
-def settings(loading: Mapping[str, Any], listening: Mapping[str, Any]) -> object:
+def settings(load_options: LoadOptions, options: TranscribeOptions) -> object:
     """What a transcript depends on, beside its recording and the rounding of a device."""
-    source, quant = locate(loading["model"]), loading["quant"]
+    source, quant = locate(load_options.model), load_options.quant
     model: object = source
     if isinstance(source, Path):
         parts = [part for part in sorted(source.iterdir()) if part.is_file()] if source.is_dir() else [source]
@@ -32,24 +32,23 @@ def settings(loading: Mapping[str, Any], listening: Mapping[str, Any]) -> object
     if not (isinstance(source, Path) and is_gguf(source)):
         quant = quant or DEFAULT_QUANT
     # Only what differs from a default counts, so that a new option does not make every transcript stale.
-    decoding = {
-        name: value for name, value in asdict(listening["decoding"]).items() if value != getattr(Decoding, name)
-    }
-    chosen = {**listening, "itn": None if listening["itn"] else "off", "decoding": decoding}
-    return [model, quant, sorted((name, value) for name, value in chosen.items() if value)]
+    decoding = {name: value for name, value in asdict(options.decoding).items() if value != getattr(Decoding, name)}
+    chosen = vars(options) | {"itn": None if options.itn else "off", "decoding": decoding}
+    given = [(name, value) for name, value in chosen.items() if value or type(value) is int]  # track 0 is a choice
+    return [model, quant, sorted(given)]
 
 
 def on_this_machine(
-    loading: Mapping[str, Any], listening: Mapping[str, Any], heard: Callable[[float], None], tasks: Sequence[Task]
+    load_options: LoadOptions, options: TranscribeOptions, heard: Callable[[float], None], tasks: Sequence[Task]
 ) -> Iterator[Result]:
     """`heard` gets about how many bytes of the present file are done."""
 
     def report(progress: Progress) -> None:
         heard(tasks[progress.index].size * min(1, progress.done / (progress.total or math.inf)))
 
-    with load(**loading) as model:
+    with load_model(load_options) as model:
         recordings = (Recording(task.source) for task in tasks)
-        yield from zip(tasks, model._each(recordings, report, **listening), strict=True)
+        yield from zip(tasks, model._each(recordings, options, report), strict=True)
 
 
 @dataclass

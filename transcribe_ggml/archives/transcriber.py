@@ -1,7 +1,7 @@
 """A callable for Ray Data's `map_batches`."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from ..checkpoints.resolve import DEFAULT_MODEL, ModelName
 from ..errors import AudioError
 from ..formats import to_json
 from ..ggml import Array, Forms
-from ..model import load
-from ..transcript import Transcript
+from ..model import load_model
+from ..options import LoadOptions, TranscribeOptions
+from ..transcript import Progress, Transcript
 
 COLUMNS = ("bytes", "amplitude", "audio", "path")  # the first two are those of Ray's own readers
 
@@ -43,20 +44,22 @@ class Transcriber:
         kernels: str = "tuned",
         forms: Forms | None = None,
         sample_rate: int = SAMPLE_RATE,
-        **listening: Any,
+        progress: Callable[[Progress], None] | None = None,
+        **keywords: Any,
     ) -> None:
+        self.options = TranscribeOptions.from_keywords(**keywords)
         if (resources := reserved()) is not None:
             threads = threads or max(1, int(resources.get("CPU", 1)))
             device = "cpu" if device == "auto" and not resources.get("GPU") else device
-        self.model = load(model, device=device, quant=quant, threads=threads, kernels=kernels, forms=forms)
-        self.column, self.sample_rate, self.listening = column, sample_rate, listening
+        self.model = load_model(LoadOptions(model, device, quant, threads, kernels, forms))
+        self.column, self.sample_rate, self.progress = column, sample_rate, progress
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Any]:
         """The batch without its audio, and with each row's text, language, duration, JSON transcript and error."""
         column = self.column or next((name for name in COLUMNS if name in batch), "")
         if column not in batch:
             raise AudioError(f"none of the columns {', '.join(batch)} is the audio; name it with column=")
-        results = list(self.model._each(self.recordings(batch, column), **self.listening))
+        results = list(self.model._each(self.recordings(batch, column), self.options, self.progress))
         transcripts = [x if isinstance(x, Transcript) else Transcript("", None, 0.0, ()) for x in results]
         has_paths = all(isinstance(source, str) for source in batch[column])
         return {

@@ -1,6 +1,6 @@
-"""The options that choose a model and say how it listens."""
+"""The options that choose a model and say how it transcribes."""
 
-from collections.abc import Callable
+from dataclasses import fields
 from functools import wraps
 from typing import Any
 
@@ -11,14 +11,21 @@ from ..checkpoints.resolve import DEFAULT_MODEL
 from ..decoding.search import MOST_BEAMS, Decoding
 from ..formats import read_vocabulary
 from ..ggml import KERNELS
-from ..model import load
+from ..options import LoadOptions, TranscribeOptions
+from .log import Command
 
 QUANT = click.Choice(list(QUANTS), case_sensitive=False)
-LOADING = ("quant", "device", "threads", "kernels")
 
 
-def with_model(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes `command` a function that loads the model, or another by name, and the keywords for its methods."""
+def with_tracks(command: Command) -> Command:
+    """For a command that reads files. `with_model` puts these options into its record."""
+    index = click.IntRange(0)
+    command = click.option("--channel", type=index, metavar="N", help="Only this channel, counted from 0.")(command)
+    return click.option("--track", type=index, metavar="N", help="Only this audio track, counted from 0.")(command)
+
+
+def with_model(command: Command) -> Command:
+    """Passes `command` its LoadOptions and its TranscribeOptions, and then its own flags."""
 
     @click.option("-m", "--model", default=DEFAULT_MODEL, help="An alias, Hub repository, folder or model file.")
     @click.option("-l", "--language", help="A code such as de.")
@@ -32,12 +39,15 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("-t", "--threads", type=click.IntRange(1), help="[default: the usable cores]")
     @click.option("--kernels", type=click.Choice(KERNELS), default="tuned", help="Ours, or ggml's own.")
     @wraps(command)
-    def run(model: str, language: str | None, vocabulary: str | None, itn: bool, **options: Any) -> None:
-        loading = {name: options.pop(name) for name in LOADING}
-        terms = read_vocabulary(vocabulary) if vocabulary else []
-        listening: dict[str, Any] = {"language": language, "vocabulary": terms, "itn": itn}
-        listening |= {name: options.pop(name) for name in ("prompt", "translate")}
-        listening["decoding"] = Decoding(beam_size=options.pop("beam_size"))
-        command(lambda name=model: load(name, **loading), listening, **options)
+    def run(vocabulary: str | None, beam_size: int, translate: str | None, **flags: Any) -> None:
+        def taken(record: type[Any]) -> dict[str, Any]:
+            return {field.name: flags.pop(field.name) for field in fields(record) if field.name in flags}
+
+        terms = tuple(read_vocabulary(vocabulary)) if vocabulary else ()
+        options = TranscribeOptions(
+            vocabulary=terms, translate=translate or False, decoding=Decoding(beam_size), **taken(TranscribeOptions)
+        )
+        load_options = LoadOptions(**taken(LoadOptions))
+        command(load_options, options, **flags)
 
     return run

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -12,10 +11,12 @@ from ..audio.recording import Source
 from ..errors import FormatError
 from ..experiments import report
 from ..experiments.bench import bench as run_bench
-from ..experiments.compare import compare as run_comparison
-from ..experiments.sides import LOADING, parse_settings
+from ..experiments.compare import run_comparison
+from ..experiments.sides import load_options_of
 from ..formats import from_json
-from .common import with_model
+from ..options import LoadOptions, TranscribeOptions
+from .common import with_model, with_tracks
+from .log import with_log
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 LARGEST_REFERENCE = 64 << 20
@@ -24,11 +25,6 @@ LARGEST_REFERENCE = 64 << 20
 def timing_options(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option("--json", "as_json", is_flag=True, help="Print JSON, not tables.")(command)
     return click.option("-n", "--repeats", type=click.IntRange(1), default=5, help="Timed runs.")(command)
-
-
-def settings_of(side: str) -> dict[str, Any]:
-    options = click.get_current_context().params
-    return {**{name: options[name] for name in LOADING}, **parse_settings(side)}
 
 
 def source_of(file: str) -> Source:
@@ -71,24 +67,27 @@ def checked_plot(context: click.Context, parameter: click.Parameter, path: Path 
     "--plot", type=click.Path(dir_okay=False, path_type=Path), callback=checked_plot, help="A .png, .svg or .pdf."
 )
 @timing_options
+@with_tracks
 @with_model
+@with_log(once=True)
 def compare(
-    load: object,
-    listening: dict[str, Any],
+    shared: LoadOptions,
+    options: TranscribeOptions,
     file: str,
     sides: tuple[str, str],
     reference: Path | None,
     plot: Path | None,
     as_json: bool,
-    **measuring: Any,
+    repeats: int,
+    tolerance: float | None,
 ) -> None:
     """Transcribe FILE in two ways, and compare speed, words and layers.
 
     A and B are lists such as cuda or parakeet-v3,quant=f16,attention=flash. The options give what both share.
     """
-    a, b = (settings_of(side) for side in sides)
+    a, b = (load_options_of(side, shared) for side in sides)
     spoken = read_reference(reference) if reference else None
-    comparison = run_comparison(source_of(file), a, b, reference=spoken, **measuring, **listening)
+    comparison = run_comparison(source_of(file), a, b, options, spoken, repeats, tolerance)
     click.echo(report.to_json(comparison) if as_json else report.comparison_text(comparison))
     if plot:
         from ..experiments.plot import plot as draw
@@ -103,8 +102,10 @@ def compare(
 @click.argument("file")
 @click.argument("side", metavar="[SETTINGS]", default="")
 @timing_options
+@with_tracks
 @with_model
-def bench(load: object, listening: dict[str, Any], file: str, side: str, repeats: int, as_json: bool) -> None:
+@with_log(once=True)
+def bench(shared: LoadOptions, options: TranscribeOptions, file: str, side: str, repeats: int, as_json: bool) -> None:
     """Time the transcription of FILE by stage and by operation. SETTINGS are as for a side of compare."""
-    result = run_bench(source_of(file), settings_of(side), repeats, **listening)
+    result = run_bench(source_of(file), load_options_of(side, shared), options, repeats)
     click.echo(report.to_json(result) if as_json else report.bench_text(result))

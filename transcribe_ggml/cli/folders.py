@@ -1,11 +1,9 @@
 """A folder job, as the command shows it."""
 
-import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 from tqdm import tqdm
@@ -13,14 +11,12 @@ from tqdm import tqdm
 from ..archives import job, ledger, tree
 from ..archives.cluster import on_a_cluster
 from ..formats import clock
+from ..options import LoadOptions, TranscribeOptions
 from ..transcript import Transcript
-from .transcribe import INTERRUPTED, report_damage
+from .log import say, warn_of_lost_speech
+from .transcribe import INTERRUPTED
 
 MOST_SUFFIXES_SHOWN = 8
-
-
-def say(message: str) -> None:
-    tqdm.write(click.format_filename(message), sys.stderr)
 
 
 def transcribe_folders(
@@ -29,11 +25,11 @@ def transcribe_folders(
     formats: Sequence[str],
     protected: Sequence[str],
     address: str | None,
-    loading: Mapping[str, Any],
-    listening: Mapping[str, Any],
+    load_options: LoadOptions,
+    options: TranscribeOptions,
 ) -> int:
     """The exit status."""
-    settings, found = job.settings(loading, listening), tree.walk(inputs, output, formats, protected)
+    settings, found = job.settings(load_options, options), tree.walk(inputs, output, formats, protected)
     if suffixes := found.left_out.most_common(MOST_SUFFIXES_SHOWN):
         kinds = ", ".join(f"{count} {suffix or 'without a suffix'}" for suffix, count in suffixes)
         say(f"Left out as not recordings: {kinds}{' and others' * (len(found.left_out) > len(suffixes))}")
@@ -44,7 +40,7 @@ def transcribe_folders(
         for task in found.tasks:
             work.add(task)
         try:
-            follow(work, address, loading, listening)
+            follow(work, address, load_options, options)
         except KeyboardInterrupt:
             status = INTERRUPTED
         finally:
@@ -55,7 +51,7 @@ def transcribe_folders(
     return status or int(bool(work.failures))
 
 
-def follow(work: job.Job, address: str | None, loading: Mapping[str, Any], listening: Mapping[str, Any]) -> None:
+def follow(work: job.Job, address: str | None, load_options: LoadOptions, options: TranscribeOptions) -> None:
     """Runs it under a progress bar, if standard error is a terminal."""
     began, size, done = time.perf_counter(), sum(task.size for task in work.waiting), 0
     with tqdm(total=size, bar_format="{l_bar}{bar}| {remaining} left{postfix}", leave=False, disable=None) as bar:
@@ -63,12 +59,11 @@ def follow(work: job.Job, address: str | None, loading: Mapping[str, Any], liste
         def show(within_a_file: float) -> None:
             bar.update(done + int(within_a_file) - bar.n)
 
-        here = partial(job.on_this_machine, loading, listening, show)
-        results = work.run(here if address is None else partial(on_a_cluster, address, loading, listening))
+        here = partial(job.on_this_machine, load_options, options, show)
+        results = work.run(here if address is None else partial(on_a_cluster, address, load_options, options))
         for count, (task, result) in enumerate(results, 1):
-            if isinstance(result, Transcript) and result.damage:
-                bar.clear()
-                report_damage(click.format_filename(task.source), result)
+            if isinstance(result, Transcript):
+                warn_of_lost_speech(str(task.source), result)
             speed, done = work.seconds / (time.perf_counter() - began), done + task.size
             bar.set_postfix_str(f"{count} of {len(work.waiting)} files, {speed:.0f}x real time", refresh=False)
             show(0)

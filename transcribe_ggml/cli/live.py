@@ -7,19 +7,20 @@ import signal
 import sys
 import textwrap
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import click
 import numpy as np
 
 from ..audio import SAMPLE_RATE
 from ..errors import AudioError
-from ..model import Model
+from ..model import load_model
+from ..options import LoadOptions, TranscribeOptions
 from ..text.subtitles import width
 from ..transcript import Update
 from .common import with_model
+from .log import warn_of_lost_speech, with_log
 
 Blocks = queue.Queue[bytes]  # of 16-bit samples; an empty one ends them
 MOST_WAITING_BLOCKS = 16
@@ -81,11 +82,12 @@ class Screen:
 @click.option("--sample-rate", type=int, default=SAMPLE_RATE, help="Of the samples that come in.")
 @click.option("--latency", type=float, help="Seconds of audio between two updates.  [default: the model's]")
 @with_model
-def live(load: Callable[[], Model], listening: dict[str, Any], sample_rate: int, latency: float | None) -> None:
+@with_log()
+def live(load_options: LoadOptions, options: TranscribeOptions, sample_rate: int, latency: float | None) -> None:
     """Transcribe the microphone, or mono 16-bit little-endian samples piped in. Ctrl-C ends it."""
     screen, stopped, data = Screen(), threading.Event(), b""
     source = microphone if sys.stdin.isatty() else standard_input
-    with load().stream(sample_rate=sample_rate, latency=latency, **listening) as stream, source(sample_rate) as blocks:
+    with load_model(load_options)._stream(options, sample_rate, latency) as stream, source(sample_rate) as blocks:
         signal.signal(signal.SIGINT, lambda *_: stopped.set())
         while not stopped.is_set():
             try:
@@ -99,5 +101,7 @@ def live(load: Callable[[], Model], listening: dict[str, Any], sample_rate: int,
             data = data[len(data) // 2 * 2 :]
             if not waiting[-1]:
                 break
-        screen.show(Update(stream.finish().text[screen.shown :], ""))
+        transcript = stream.finish()
+        screen.show(Update(transcript.text[screen.shown :], ""))
     click.echo()
+    warn_of_lost_speech("the audio", transcript)

@@ -1,14 +1,19 @@
 """Starting the server."""
 
+import logging
+import os
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 import click
 
-from ..model import Model
+from ..model import load_model
+from ..options import LoadOptions, TranscribeOptions
 from ..server.settings import Settings
-from .common import with_model
+from .common import with_model, with_tracks
+from .log import with_log
 
 API_KEY_VARIABLE = "TRANSCRIBE_GGML_API_KEY"
 SERVER_PACKAGES = ("prometheus_client", "python_multipart", "starlette", "uvicorn", "websockets")
@@ -47,12 +52,21 @@ def server() -> Callable[..., None]:
 
 
 @click.command(params=list(SERVER_OPTIONS))
+@with_tracks
 @with_model
-def serve(load: Callable[..., Model], listening: dict[str, Any], **options: Any) -> None:
+@with_log(logging.ERROR)  # warnings about uploads would fill its console
+def serve(load_options: LoadOptions, options: TranscribeOptions, **flags: Any) -> None:
     """Serve OpenAI's and whisper-server's APIs, live audio, and a page for the browser."""
-    model = click.get_current_context().params["model"]
-    defaults = {name: listening[name] for name in ("language", "prompt")} | {
-        "translate": listening["translate"] == "en"
+    defaults = {
+        "language": options.language,
+        "prompt": options.prompt,
+        "translate": bool(options.translate),
+        "beam_size": options.decoding.beam_size,
     }
-    settings = Settings(**options, parameters=Settings.parameters.updated(defaults))
-    server()(settings, load, model, listening, lambda url: click.echo(f"Listening at {url}", err=True))
+    server()(
+        Settings(**flags, parameters=Settings.parameters.updated(defaults)),
+        lambda name: load_model(replace(load_options, model=name)),
+        os.fspath(load_options.model),
+        options,
+        lambda url: click.echo(f"Listening at {url}", err=True),
+    )

@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,13 @@ from ..archives.tree import output_stems
 from ..errors import AudioError, FormatError
 from ..files import atomic
 from ..formats import FORMATS, clock, render
-from ..model import Model
-from ..transcript import Interrupted, Progress, Transcript
-from .common import LOADING, with_model
+from ..model import load_model
+from ..options import LoadOptions, TranscribeOptions
+from ..transcript import Interrupted, Progress
+from .common import with_model, with_tracks
+from .log import warn_of_lost_speech, with_log
 
 INTERRUPTED = 130
-MOST_DAMAGE_SHOWN = 5
 
 
 def save(text: str, path: Path) -> None:
@@ -61,13 +61,6 @@ class Reporter:
             self.bar.close()
 
 
-def report_damage(name: str, transcript: Transcript) -> None:
-    places = [" to ".join(dict.fromkeys(clock(time, ".")[:-4] for time in span)) for span in transcript.damage]
-    if places:
-        listed = ", ".join(places[:MOST_DAMAGE_SHOWN]) + " and elsewhere" * (len(places) > MOST_DAMAGE_SHOWN)
-        click.echo(f"Warning: {name} is damaged or cut off at {listed}; the rest is transcribed", err=True)
-
-
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option(
@@ -83,25 +76,25 @@ def report_damage(name: str, transcript: Transcript) -> None:
     "-o", "--output", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Write files there."
 )
 @click.option("--ray", metavar="ADDRESS", help="Share the work out on a Ray cluster, such as auto.")
+@with_tracks
 @with_model
+@with_log()
 def transcribe(
-    load: Callable[[], Model],
-    listening: dict[str, Any],
+    load_options: LoadOptions,
+    options: TranscribeOptions,
     files: list[str],
     formats: list[str],
     output: Path | None,
     ray: str | None,
 ) -> None:
     """Transcribe each FILE; - is standard input. A folder is mirrored in DIR, less what is done already."""
-    options = click.get_current_context().params
-    protected = [*files, options["vocabulary"] or ""]
+    protected = [*files, click.get_current_context().params["vocabulary"] or ""]
     if ray is not None or any(name != "-" and os.path.isdir(name) for name in files):  # noqa: PTH112
         if not output or "-" in files:
             raise click.UsageError("folders and --ray need -o DIR, and take no standard input")
         from .folders import transcribe_folders
 
-        loading = {name: options[name] for name in ("model", *LOADING)}
-        sys.exit(transcribe_folders(files, output, formats, protected, ray, loading, listening))
+        sys.exit(transcribe_folders(files, output, formats, protected, ray, load_options, options))
     streams = not output and list(formats) == ["txt"]
     if not output and not streams and len(files) * len(formats) > 1:
         raise click.UsageError("several results in this format cannot share standard output; add -o DIR")
@@ -113,14 +106,14 @@ def transcribe(
             raise FormatError(f"cannot make {output}: {error.strerror}; choose another folder") from error
         stems = output_stems(files, output, formats, protected)
 
-    model, status = load(), 0
+    model, status = load_model(load_options), 0
     for file, stem in zip(files, stems, strict=True):
         name = click.format_filename(file)
         if streams and len(files) > 1:
             click.echo(f"==> {name} <==")
         reporter = Reporter(name, streams)
         try:
-            transcript = model.transcribe(sys.stdin.buffer if file == "-" else file, progress=reporter, **listening)
+            transcript = model._transcribe(sys.stdin.buffer if file == "-" else file, options, reporter)
         except AudioError as error:
             reporter.clear()
             click.ClickException(str(error)).show()
@@ -136,7 +129,7 @@ def transcribe(
                 save(render(transcript, format), output / f"{stem}.{format}")
             elif not streams:
                 click.echo(render(transcript, format), nl=False)
-        report_damage(name, transcript)
+        warn_of_lost_speech(name, transcript)
         if status == INTERRUPTED:
             click.echo(f"Interrupted; {name} is transcribed up to {clock(transcript.duration, '.')[:-4]}", err=True)
             break

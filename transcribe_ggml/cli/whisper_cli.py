@@ -15,11 +15,12 @@ from ..compat.models import DEFAULT_FILE, is_whisper, system_info
 from ..compat.parameters import ParameterError, Parameters
 from ..compat.run import Result, transcribe
 from ..compat.segments import Segment
-from ..errors import AudioError, TranscribeError
+from ..errors import AudioError, LanguageError, TranscribeError
 from ..files import atomic
 from ..model import Model
 from ..text.languages import LANGUAGE_NAMES
-from .transcribe import INTERRUPTED, report_damage
+from .log import showing_log, warn_of_lost_speech
+from .transcribe import INTERRUPTED
 from .whisper_flags import NO_EFFECT, REFUSED, SHARED_FLAGS, Flag, model_of, parse, usage, version
 
 FAILED, NO_INPUT, BAD_MODEL, INFERENCE_FAILED = 1, 2, 3, 10
@@ -118,6 +119,9 @@ def process(model: Model, file: str, stem: str, parameters: Parameters, values: 
         log(f"\nmain: processing '{file}', lang = {parameters.language or 'en'} ...\n")
     try:
         result = transcribe(model, sys.stdin.buffer if file == "-" else file, parameters, printer)
+    except LanguageError as error:
+        log(f"error: {error}")
+        return False
     except AudioError as error:
         log(f"error: failed to read audio file '{file}': {error}")
         return False
@@ -127,7 +131,7 @@ def process(model: Model, file: str, stem: str, parameters: Parameters, values: 
         log(f"whisper_full_with_state: auto-detected language: {result.language} (p = {max(probabilities.values()):f})")
     elif verbose and parameters.language == "auto" != result.language:
         log(f"whisper_full_with_state: auto-detected language: {result.language}")
-    report_damage(file, result.transcript)
+    warn_of_lost_speech(file, result.transcript)
 
     written = list(documents(result, parameters, model, values))
     if stem != "-":
@@ -195,7 +199,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale, as whisper-cli does
     try:
-        return run(sys.argv[1:] if arguments is None else arguments)
+        with showing_log():
+            return run(sys.argv[1:] if arguments is None else arguments)
     except ParameterError as error:
         log(f"error: {error}")
         return FAILED

@@ -1,5 +1,6 @@
 """The `transcribe-whisper-server` command: the same server, under whisper-server's flags."""
 
+import logging
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,9 @@ import click
 from ..compat.models import find
 from ..compat.parameters import ParameterError
 from ..errors import ModelError, TranscribeError
+from ..options import TranscribeOptions
 from ..server.settings import Settings
+from .log import showing_log
 from .serve import SERVER_OPTIONS, server
 from .transcribe import INTERRUPTED
 from .whisper_cli import BAD_MODEL, FAILED, log
@@ -68,14 +71,15 @@ def run(arguments: Sequence[str]) -> None:
             settings,
             lambda name: model_of(values | {"model": name}),
             str(find(values.get("model"))),
-            {},
+            TranscribeOptions(),
             lambda url: print(f"\nwhisper server listening at {url}\n", flush=True),
         )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        run(sys.argv[1:] if arguments is None else arguments)
+        with showing_log(logging.ERROR):  # warnings about uploads would fill its console
+            run(sys.argv[1:] if arguments is None else arguments)
     except (ModelError, MemoryError) as error:
         log(f"error: failed to initialize whisper context: {str(error) or 'out of memory'}")
         return BAD_MODEL

@@ -36,20 +36,26 @@ def csv_text(text: str) -> str:
     return '"' + " " * text.startswith(FORMULA_STARTS) + text.replace('"', '""') + '"'
 
 
+def by_start(segments: Sequence[Segment]) -> list[Segment]:
+    """As players need them. The lines of a wrapped segment may start after another channel's next segment."""
+    return sorted(segments, key=lambda segment: segment.t0)
+
+
 def to_txt(segments: Sequence[Segment]) -> str:
     return "".join(f"{speaker_label(segment)}{segment.text}\n" for segment in segments)
 
 
 def to_vtt(segments: Sequence[Segment]) -> str:
     return "WEBVTT\n\n" + "".join(
-        f"{span(s.t0, s.t1)}\n{f'<v Speaker{s.speaker}>' if s.speaker else ''}{vtt_text(s.text)}\n\n" for s in segments
+        f"{span(s.t0, s.t1)}\n{f'<v Speaker{s.speaker}>' if s.speaker else ''}{vtt_text(s.text)}\n\n"
+        for s in by_start(segments)
     )
 
 
 def to_srt(segments: Sequence[Segment], offset_n: int = 0) -> str:
     return "".join(
         f"{number}\n{span(s.t0, s.t1, ',')}\n{speaker_label(s)}{srt_text(s.text)}\n\n"
-        for number, s in enumerate(segments, 1 + offset_n)
+        for number, s in enumerate(by_start(segments), 1 + offset_n)
     )
 
 
@@ -61,7 +67,7 @@ def to_csv(segments: Sequence[Segment], diarize: bool = False) -> str:
 
 def to_lrc(segments: Sequence[Segment]) -> str:
     return "[by:whisper.cpp]\n" + "".join(
-        f"[{s.t0 // 6000:02}:{s.t0 % 6000 / 100:05.2f}]{speaker_label(s)}{s.text}\n" for s in segments
+        f"[{s.t0 // 6000:02}:{s.t0 % 6000 / 100:05.2f}]{speaker_label(s)}{s.text}\n" for s in by_start(segments)
     )
 
 

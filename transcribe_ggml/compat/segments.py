@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ class Token(NamedTuple):
 class Segment:
     tokens: tuple[Token, ...]
     speaker: str | None = None
+    channel: int | None = None
+    language: str | None = None
 
     @property
     def text(self) -> str:
@@ -36,7 +39,7 @@ class Segment:
 
     @property
     def t1(self) -> int:
-        return self.tokens[-1].t1
+        return max(token.t1 for token in self.tokens)  # not the last one's, where it joins overlapping segments
 
     @property
     def mean_log_probability(self) -> float:
@@ -65,16 +68,17 @@ def wrapped(segments: Iterable[transcript.Segment], parameters: Parameters) -> I
     most_characters, most_tokens = (n if n > 0 else math.inf for n in (parameters.max_len, parameters.max_tokens))
     for segment in segments:
         words = [tokens_of(word) for word in segment.words]
+        part = partial(Segment, channel=segment.channel, language=segment.language)
         if not segment.words[0].timed:  # its parts would have no times
-            yield Segment(tuple(token for word in words for token in word))
+            yield part(tuple(token for word in words for token in word))
             continue
         line: list[Token] = []
         length = 0
         for unit in words if parameters.split_on_word else ([token] for word in words for token in word):
             size = sum(len(token.text) for token in unit)
             if line and (length + size > most_characters or len(line) + len(unit) > most_tokens):
-                yield Segment(tuple(line))
+                yield part(tuple(line))
                 line, length = [], 0
             line += unit
             length += size
-        yield Segment(tuple(line))
+        yield part(tuple(line))

@@ -2,11 +2,11 @@
 
 import sys
 from dataclasses import dataclass
-from typing import Any
 
 from ..audio.recording import Source
 from ..ggml.profile import Cost, Profile
-from .sides import Runner, Settings, Side, check_repeats, parse_settings, repeatable
+from ..options import LoadOptions, TranscribeOptions
+from .sides import Runner, Side, check_repeats, repeatable
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,15 @@ def peak_memory() -> int | None:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def bench(source: Source, side: Settings, repeats: int, **options: Any) -> Bench:
+def bench(source: Source, load_options: LoadOptions, options: TranscribeOptions, repeats: int) -> Bench:
     check_repeats(repeats)
-    runner = Runner(parse_settings(side), repeatable(source), options)
+    source = repeatable(source)
+    runner = Runner(load_options, lambda model: model._transcribe(source, options))
     runner.warm_up()
     for _ in range(repeats):
         runner.time()
     memory, backend = peak_memory(), runner.model._family.backend
     backend.profile = runner.model._open_parts()[1].backend.profile = costs = Profile()
-    runner.model.transcribe(runner.source, **options)
+    runner.transcribe(runner.model)
     operations = dict(sorted(costs.items(), key=lambda item: -item[1].seconds))
     return Bench(runner.transcript.duration, runner.side(), memory, backend.bytes_held, operations)

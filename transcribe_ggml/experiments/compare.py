@@ -1,14 +1,16 @@
 """Two ways of transcribing one recording, side by side."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Recording, Source
 from ..errors import FormatError
-from ..families.base import Options
+from ..options import LoadOptions, TranscribeOptions
+from ..transcript import Progress
 from .layers import first_to_diverge, tap_errors
-from .sides import Runner, Settings, Side, check_repeats, parse_settings, repeatable
+from .sides import Runner, Settings, Side, check_repeats, load_options_of, repeatable
 from .timing import Spread
 from .words import Difference, differences, units, word_error_rate
 
@@ -44,23 +46,42 @@ def compare(
     reference: str | None = None,
     repeats: int = 5,
     tolerance: float | None = None,
-    **options: Any,
+    sample_rate: int = SAMPLE_RATE,
+    progress: Callable[[Progress], None] | None = None,
+    **keywords: Any,
 ) -> Comparison:
-    """Each side is a mapping or a text such as "parakeet-v3,quant=f16". `options` go to `transcribe`."""
+    """Each side is a mapping or a text such as "parakeet-v3,quant=f16". Other keywords are those of `transcribe`."""
+    first, second = (load_options_of(side, LoadOptions()) for side in (a, b))
+    options = TranscribeOptions.from_keywords(**keywords)
+    return run_comparison(source, first, second, options, reference, repeats, tolerance, sample_rate, progress)
+
+
+def run_comparison(
+    source: Source,
+    a: LoadOptions,
+    b: LoadOptions,
+    options: TranscribeOptions,
+    reference: str | None,
+    repeats: int,
+    tolerance: float | None,
+    sample_rate: int = SAMPLE_RATE,
+    progress: Callable[[Progress], None] | None = None,
+) -> Comparison:
     check_repeats(repeats)
     if reference is not None and not units(reference):
         raise FormatError("the reference has no words; give the text that is spoken")
-    settings, source = (parse_settings(a), parse_settings(b)), repeatable(source)
-    first, second = runners = [Runner(side, source, options) for side in settings]
+    source = repeatable(source)
+    first, second = runners = [
+        Runner(side, lambda model: model._transcribe(source, options, progress, sample_rate)) for side in (a, b)
+    ]
     for runner in runners:
         runner.warm_up()
     for turn in range(repeats):  # A B B A..., so that a drift in the machine's speed favours neither
         for runner in reversed(runners) if turn % 2 else runners:
             runner.time()
 
-    listening = Options(first.model._language(options.get("language")), options.get("itn", True))
-    recording = Recording(source, options.get("sample_rate", SAMPLE_RATE))
-    layers = tap_errors(first.model._family, second.model._family, recording, listening)
+    recording = Recording(source, sample_rate)
+    layers = tap_errors(first.model._family, second.model._family, recording, first.model._family_options(options))
     sides = first.side(), second.side()
     tolerance = rounding(*sides) if tolerance is None else tolerance
     return Comparison(

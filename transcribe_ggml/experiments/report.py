@@ -10,7 +10,7 @@ from itertools import groupby
 from ..formats import clock
 from .bench import Bench
 from .compare import Comparison
-from .sides import LOADING, Side
+from .sides import LOAD_SETTINGS, Side
 from .timing import STAGES, Spread
 
 MOST_DIFFERENCES = 20
@@ -40,7 +40,7 @@ def block_of(tap: str) -> str:
 def labels(comparison: Comparison) -> list[str]:
     """What sets each side apart."""
     a, b = comparison.a.settings, comparison.b.settings
-    compared = {**a, **b} if a["kernels"] == b["kernels"] else LOADING  # tuned kernels have no forms to list
+    compared = {**a, **b} if a["kernels"] == b["kernels"] else LOAD_SETTINGS  # tuned kernels have no forms to list
     names = [name for name in compared if a.get(name) != b.get(name)] or ["model"]
     return [", ".join(f"{name}={side.get(name, 'default')}" for name in names) for side in (a, b)]
 

@@ -3,22 +3,23 @@
 import io
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, cast
 
 from ..audio.recording import Source
 from ..checkpoints.quantize import QUANTS
-from ..checkpoints.resolve import DEFAULT_MODEL
 from ..errors import AudioError, ModelError
 from ..ggml import KERNELS, Forms
 from ..ggml.device import GPU_KINDS
-from ..model import load
+from ..model import Model, load_model
+from ..options import LoadOptions
+from ..transcript import Transcript
 from .timing import Spread, spreads, time_stages
 
 Settings = str | os.PathLike[str] | Mapping[str, Any]
-LOADING = ("model", "device", "quant", "kernels", "threads")
+LOAD_SETTINGS = ("model", "device", "quant", "kernels", "threads")
 
 
 def setting_for(word: str) -> str:
@@ -41,7 +42,7 @@ def parse_settings(side: Settings) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for written, value in pairs:
         name = written.lower().replace("-", "_")
-        if name not in (known := (*LOADING, *Forms.choices())):
+        if name not in (known := (*LOAD_SETTINGS, *Forms.choices())):
             raise ModelError(f"there is no setting {written!r}; choose from {', '.join(known)}")
         if name in settings:
             raise ModelError(f"{name} is given as both {settings[name]!r} and {value!r}; keep one")
@@ -50,6 +51,13 @@ def parse_settings(side: Settings) -> dict[str, Any]:
         if value is not None:
             settings[name] = int(value) if name == "threads" else str(value)
     return settings
+
+
+def load_options_of(side: Settings, shared: LoadOptions) -> LoadOptions:
+    """`shared` holds wherever the side says nothing."""
+    settings = parse_settings(side)
+    forms = Forms(**{name: settings.pop(name) for name in Forms.choices() if name in settings})
+    return replace(shared, forms=forms, **settings)
 
 
 def repeatable(source: Source) -> Source:
@@ -75,27 +83,26 @@ class Side:
 
 
 class Runner:
-    def __init__(self, settings: Mapping[str, Any], source: Source, options: Mapping[str, Any]) -> None:
-        self.settings, self.source, self.options = settings, source, options
-        forms = Forms(**{name: value for name, value in settings.items() if name not in LOADING})
+    def __init__(self, load_options: LoadOptions, transcribe: Callable[[Model], Transcript]) -> None:
+        self.load_options, self.transcribe = load_options, transcribe
         began = perf_counter()
-        self.model = load(**{name: settings[name] for name in LOADING if name in settings}, forms=forms)
+        self.model = load_model(load_options)
         self.load = perf_counter() - began
         self.runs: list[dict[str, float]] = []
 
     def warm_up(self) -> None:
         began = perf_counter()
-        self.transcript = self.model.transcribe(self.source, **self.options)
+        self.transcript = self.transcribe(self.model)
         self.first_run = perf_counter() - began
 
     def time(self) -> None:
-        self.runs.append(time_stages(self.model, self.source, self.options))
+        self.runs.append(time_stages(self.model, self.transcribe))
 
     def side(self) -> Side:
         backend, file_type = self.model._family.backend, self.model.metadata.get("general.file_type")
         forms = backend.forms if backend.kernels == "stock" else backend.overrides
         settings = {
-            "model": self.settings.get("model", DEFAULT_MODEL),
+            "model": self.load_options.model,
             "device": backend.device.name,
             "quant": next((name for name, quant in QUANTS.items() if quant.file_type == file_type), "mixed"),
             "kernels": backend.kernels,

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..audio.recording import Source
 from ..ggml import before_each_run
 from ..model import Model
 from .intercept import intercepted, name_of
@@ -58,7 +57,7 @@ class Stopwatch(threading.local):
         return results
 
 
-def time_stages(model: Model, source: Source, options: Mapping[str, Any]) -> dict[str, float]:
+def time_stages(model: Model, transcribe: Callable[[Model], object]) -> dict[str, float]:
     """The seconds that each stage takes in one transcription."""
     family, seconds = model._family, dict.fromkeys(STAGES, 0.0)
     watch = Stopwatch(seconds)
@@ -68,7 +67,7 @@ def time_stages(model: Model, source: Source, options: Mapping[str, Any]) -> dic
         before_each_run(lambda: None),  # which keeps a CPU's stages from overlapping
     ):
         began = perf_counter()
-        model.transcribe(source, **options)
+        transcribe(model)
         total = perf_counter() - began
     return {**seconds, "other": max(0.0, total - sum(seconds.values())), "total": total}
 

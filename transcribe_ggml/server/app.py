@@ -15,7 +15,7 @@ from starlette.staticfiles import StaticFiles
 
 from ..text.languages import LANGUAGE_NAMES
 from . import live, openai, whisper_cpp
-from .calls import Endpoint
+from .calls import SPAN_HEADERS, Endpoint
 from .guard import Guard
 from .refusals import Refusal, refusal_for
 from .service import Service
@@ -40,7 +40,7 @@ def info(service: Service, request: Request) -> Response:
         {
             "models": [{"name": name, "languages": shelf.languages(name)} for name in shelf.names()],
             "language_names": LANGUAGE_NAMES,
-            "language": service.listening.get("language"),
+            "language": service.options.language,
             "max_upload": service.settings.max_upload,
         }
     )
@@ -82,7 +82,7 @@ def create_app(service: Service) -> Starlette:
         allow_origins=settings.allow_origin,
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=["Retry-After", "X-Audio-Damage"],
+        expose_headers=["Retry-After", *SPAN_HEADERS.values()],
     )
     guard = Middleware(Guard, settings, {route.path for route in keyless}, plain)
     return Starlette(

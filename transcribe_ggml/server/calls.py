@@ -13,8 +13,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Gap, Recording
-from ..decoding.search import Decoding
 from ..ggml import Array
+from ..options import TranscribeOptions
 from ..transcript import Progress, Transcript
 from .fields import LONGEST_FIELD, Fields
 from .refusals import CLIENT_LEFT, Refusal, refusal_for
@@ -24,7 +24,8 @@ from .turns import Cancelled, Job
 
 Event = dict[str, Any]
 FORM_LIMITS = {"max_files": 32, "max_fields": 1000, "max_part_size": LONGEST_FIELD}
-MOST_DAMAGE_LISTED = 20
+SPAN_HEADERS = {"damage": "X-Audio-Damage", "unrecognized": "X-Audio-Unrecognized"}  # by the field of a Transcript
+MOST_SPANS_IN_A_HEADER = 20
 EVENT_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-store")]
 
 
@@ -42,8 +43,9 @@ class Call:
     def __init__(self, service: Service, job: Job, fields: Fields, emit: Callable[[Event], object]) -> None:
         self.service, self.job, self.fields, self.emit = service, job, fields, emit
         self.upload: Upload | None = None  # its first reading
+        self.transcript: Transcript | None = None  # for the answer's headers
 
-    def transcribe(self, report: Callable[[Progress], None] | None, **keywords: Any) -> Transcript:
+    def transcribe(self, options: TranscribeOptions, report: Callable[[Progress], None] | None) -> Transcript:
         upload, model = Upload(self), self.service.shelf.model(self.fields.text("model"))
 
         def progress(progress: Progress) -> None:
@@ -53,7 +55,8 @@ class Call:
                 self.job.pause()
 
         with self.job.turn():
-            return model.transcribe(upload, progress=progress, **keywords)
+            self.transcript = model._transcribe(upload, options, progress)
+        return self.transcript
 
 
 class Upload(Recording):
@@ -76,19 +79,28 @@ class Upload(Recording):
         self.ended = True
 
 
-def listening(service: Service, fields: Fields) -> dict[str, Any]:
-    """The keywords for `Model.transcribe` and `Model.stream`. The fields have OpenAI's names."""
-    languages = fields.texts("language") + fields.texts("languages")
-    keywords = dict(service.listening)
-    keywords["vocabulary"] = [*keywords.get("vocabulary", ()), *fields.texts("keywords")]
-    if languages:
-        keywords["language"] = languages[0] if len(set(languages)) == 1 else None
-    if prompt := fields.text("prompt"):
-        keywords["prompt"] = prompt
-    if fields.flag("translate"):
-        keywords["translate"] = True
-    decoding = replace(keywords.get("decoding") or Decoding(), temperature=fields.number("temperature", 0))
-    return keywords | {"decoding": decoding}
+def with_tracks(options: TranscribeOptions, fields: Fields) -> TranscribeOptions:
+    """A request's choice replaces the server's whole, since a channel's number depends on the track."""
+    track, channel = fields.index("track"), fields.index("channel")
+    return options if track is None and channel is None else replace(options, track=track, channel=channel)
+
+
+def request_options(service: Service, fields: Fields) -> TranscribeOptions:
+    """The fields have OpenAI's names."""
+    options = with_tracks(service.options, fields)
+    if languages := fields.texts("language") + fields.texts("languages"):
+        options = replace(options, language=languages[0] if len(set(languages)) == 1 else None)
+    return replace(
+        options,
+        vocabulary=(*options.vocabulary, *fields.texts("keywords")),
+        prompt=fields.text("prompt") or options.prompt,
+        translate=fields.flag("translate") or options.translate,
+        decoding=replace(options.decoding, temperature=fields.number("temperature", 0)),
+    )
+
+
+def lost_spans(transcript: Transcript, even_empty: bool = False) -> dict[str, tuple[tuple[float, float], ...]]:
+    return {name: spans for name in SPAN_HEADERS if (spans := getattr(transcript, name)) or even_empty}
 
 
 class Endpoint:
@@ -149,8 +161,10 @@ class Endpoint:
             await asyncio.gather(result, return_exceptions=True)  # its file closes next
             if call.upload:
                 self.service.metrics.audio.inc(min(call.upload.seconds, self.service.settings.max_duration))
-        if (response := result.result()) and call.upload and (damage := call.upload.damage[:MOST_DAMAGE_LISTED]):
-            response.headers["X-Audio-Damage"] = ", ".join(f"{start}-{end}" for start, end in damage)
+        if (response := result.result()) and call.transcript:
+            for name, spans in lost_spans(call.transcript).items():
+                listed = (f"{start}-{end}" for start, end in spans[:MOST_SPANS_IN_A_HEADER])
+                response.headers[SPAN_HEADERS[name]] = ", ".join(listed)
         return response
 
 

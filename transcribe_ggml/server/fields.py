@@ -1,6 +1,7 @@
 """A request's form fields or query parameters, as typed values."""
 
 import math
+import re
 from collections.abc import Collection
 from typing import Any, BinaryIO
 
@@ -53,6 +54,11 @@ class Fields:
         if (value := self.text(name)) and value.lower() not in YES + NO:
             raise invalid(name, value, "true or false")
         return value.lower() in YES if value else default
+
+    def index(self, name: str) -> int | None:
+        if (value := self.text(name)) and not re.fullmatch("[0-9]{1,9}", value):
+            raise invalid(name, value, "a whole number, counted from 0")
+        return int(value) if value else None
 
     def number(self, name: str, default: float) -> float:
         if not (value := self.text(name)):

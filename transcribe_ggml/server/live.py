@@ -14,7 +14,7 @@ from ..audio import SAMPLE_RATE
 from ..formats import FORMATS, render, to_json
 from ..pipeline.stream import LONGEST_STEP, Stream
 from ..transcript import Progress, Transcript, Update
-from .calls import Call, Event, listening, promptly
+from .calls import Call, Event, promptly, request_options
 from .fields import Fields
 from .refusals import CLIENT_LEFT, Refusal, refusal_for
 from .service import Service
@@ -39,8 +39,8 @@ def transcribe(call: Call) -> None:
         call.emit({"type": "progress", "done": progress.done, "total": progress.total, "segments": segments})
 
     fields = call.fields
-    formats, keywords = fields.choices("formats", FORMATS), listening(call.service, fields)
-    call.emit(done(call.transcribe(report, **keywords), formats))
+    formats, options = fields.choices("formats", FORMATS), request_options(call.service, fields)
+    call.emit(done(call.transcribe(options, report), formats))
 
 
 class Inbox:
@@ -136,9 +136,9 @@ class Session:
             await self.inbox.put(b"", last=True)
 
     def open(self) -> Stream:
-        model, keywords = self.service.shelf.model(self.fields.text("model")), listening(self.service, self.fields)
+        model, options = self.service.shelf.model(self.fields.text("model")), request_options(self.service, self.fields)
         latency = self.fields.number("latency", 0) or None
-        return model.stream(sample_rate=self.sample_rate, latency=latency, **keywords)
+        return model._stream(options, self.sample_rate, latency)
 
     def feed(self, stream: Stream, data: bytes, more: bool) -> Update:
         self.service.metrics.audio.inc(len(data) / SAMPLE_BYTES / self.sample_rate)

@@ -3,14 +3,16 @@
 import math
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
 from ..formats import render
+from ..options import TranscribeOptions
 from ..text.languages import LANGUAGE_NAMES
 from ..transcript import Progress, Segment, Transcript, Word, joined
-from .calls import Call, listening
+from .calls import Call, lost_spans, request_options
 from .refusals import Refusal
 from .shelf import Shelf
 
@@ -20,14 +22,14 @@ LEAST_CONFIDENCE = 1e-4  # the step in which it is rounded
 
 
 def transcriptions(call: Call) -> Response | None:
-    return answer(call, listening(call.service, call.fields))
+    return answer(call, request_options(call.service, call.fields))
 
 
 def translations(call: Call) -> Response | None:
-    return answer(call, listening(call.service, call.fields) | {"translate": True, "language": None})
+    return answer(call, replace(request_options(call.service, call.fields), translate=True, language=None))
 
 
-def answer(call: Call, keywords: dict[str, Any]) -> Response | None:
+def answer(call: Call, options: TranscribeOptions) -> Response | None:
     fields = call.fields
     if fields.text("response_format") == "diarized_json":
         message = "no model here tells speakers apart; ask for verbose_json"
@@ -49,8 +51,8 @@ def answer(call: Call, keywords: dict[str, Any]) -> Response | None:
     streams = fields.flag("stream")
     if streams and format not in ("json", "text"):
         raise Refusal(400, f"{format} cannot be streamed; ask for json", "unsupported_value", "response_format")
-    transcript = call.transcribe(send_delta if streams else None, **keywords)
-    summary = {"text": transcript.text, **extras(transcript.words)}
+    transcript = call.transcribe(options, send_delta if streams else None)
+    summary = {"text": transcript.text, **extras(transcript.words), **lost_spans(transcript, even_empty=streams)}
     if transcript.language:
         summary["languages"] = [{"code": transcript.language}]
     if streams:
@@ -61,7 +63,7 @@ def answer(call: Call, keywords: dict[str, Any]) -> Response | None:
     if format in SUBTITLE_TYPES:
         return Response(render(transcript, format), media_type=SUBTITLE_TYPES[format])
     if format == "verbose_json":
-        summary = verbose(transcript, keywords, "word" in granularities)
+        summary = verbose(transcript, options, "word" in granularities)
     return JSONResponse(summary | {"usage": {"type": "duration", "seconds": math.ceil(transcript.duration)}})
 
 
@@ -77,7 +79,7 @@ def logprobs(words: Sequence[Word], continuing: bool) -> list[dict[str, Any]]:
     ]
 
 
-def verbose(transcript: Transcript, keywords: dict[str, Any], with_words: bool) -> dict[str, Any]:
+def verbose(transcript: Transcript, options: TranscribeOptions, with_words: bool) -> dict[str, Any]:
     def described(index: int, segment: Segment) -> dict[str, Any]:
         text = joined(segment.words, continuing=True)
         return {
@@ -87,13 +89,15 @@ def verbose(transcript: Transcript, keywords: dict[str, Any], with_words: bool) 
             "end": segment.end,
             "text": text,
             "tokens": [token.id for word in segment.words for token in word.tokens],
-            "temperature": keywords["decoding"].temperature,
+            "temperature": options.decoding.temperature,
             "avg_logprob": sum(map(log_confidence, segment.words)) / len(segment.words),
             "compression_ratio": len(text.encode()) / len(zlib.compress(text.encode())),
             "no_speech_prob": 0.0,
+            "channel": segment.channel,
+            "language": segment.language,
         }
 
-    translated = keywords.get("translate")
+    translated = options.translate
     code = "en" if translated is True else translated or transcript.language or "unknown"
     result = {
         "task": "translate" if translated else "transcribe",
@@ -101,6 +105,7 @@ def verbose(transcript: Transcript, keywords: dict[str, Any], with_words: bool) 
         "duration": transcript.duration,
         "text": transcript.text,
         "segments": [described(index, segment) for index, segment in enumerate(transcript.segments)],
+        **lost_spans(transcript, even_empty=True),
     }
     if with_words:
         timed = (word for word in transcript.words if word.timed)

@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
 from ..compat.parameters import ParameterError
-from ..errors import AudioError, ModelError, VocabularyError
+from ..errors import AudioError, LanguageError, ModelError, VocabularyError
 from .turns import Cancelled
 
 CLIENT_LEFT = 499  # as nginx logs it
@@ -45,6 +45,8 @@ def refusal_for(error: Exception) -> Refusal:
             refusal = Refusal(error.status_code, error.detail)
             refusal.headers.update(error.headers or {})
             return refusal
+        case LanguageError():
+            return Refusal(400, str(error), "unsupported_language", "file")
         case AudioError():
             return Refusal(400, str(error), "invalid_audio", "file")
         case ModelError() | VocabularyError() | ParameterError():

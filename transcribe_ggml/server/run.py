@@ -5,14 +5,14 @@ import ipaddress
 import signal
 import socket
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import uvicorn
 
-from ..compat.run import keywords
+from ..compat.run import options_for
 from ..errors import TranscribeError
 from ..model import Model
+from ..options import TranscribeOptions
 from .app import create_app
 from .service import Service
 from .settings import IDLE_SECONDS, MEGABYTE, Settings
@@ -76,17 +76,17 @@ def serve(
     settings: Settings,
     load: Callable[[Source], Model],
     model: str,
-    listening: Mapping[str, Any],
+    options: TranscribeOptions,
     announce: Callable[[str], None],
 ) -> None:
     """Returns after SIGTERM or Ctrl-C, once every request is answered. `announce` gets the server's URL."""
     with bound(settings) as listener:
         shelf = Shelf(load, model, settings.models)
         # A language or a term that the model cannot take shows now, and not in every request.
-        shelf.model().stream(**{**listening, **keywords(shelf.model(), settings.parameters)})
+        shelf.model()._stream(options_for(shelf.model(), settings.parameters, options))
         host, port, *_ = listener.getsockname()
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}{settings.request_path}"
-        server = Server(Service(settings, shelf, listening), lambda: announce(url))
+        server = Server(Service(settings, shelf, options), lambda: announce(url))
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again at the end, which is no failure
             signal.signal(number, server.handle_exit)
         server.run([listener])

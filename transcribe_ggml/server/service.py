@@ -1,11 +1,12 @@
 """What requests share."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from ..options import TranscribeOptions
 from .metrics import Metrics
 from .refusals import Refusal
 from .settings import Settings
@@ -16,10 +17,10 @@ T = TypeVar("T")
 
 
 class Service:
-    """`listening` has the keywords for `Model.transcribe` that hold where a request gives none."""
+    """`options` hold where a request gives none."""
 
-    def __init__(self, settings: Settings, shelf: Shelf, listening: Mapping[str, Any]) -> None:
-        self.settings, self.shelf, self.listening = settings, shelf, listening
+    def __init__(self, settings: Settings, shelf: Shelf, options: TranscribeOptions) -> None:
+        self.settings, self.shelf, self.options = settings, shelf, options
         self.metrics = Metrics()
         self.closing = asyncio.Event()
         self.jobs: set[Job] = set()

@@ -12,7 +12,7 @@ from ..compat.parameters import Parameters
 from ..compat.run import transcribe
 from ..compat.segments import Segment, Token
 from ..text.languages import LANGUAGE_NAMES
-from .calls import Call, Upload
+from .calls import Call, Upload, lost_spans, with_tracks
 from .openai import FORMATS, SUBTITLE_TYPES
 from .refusals import Refusal
 
@@ -43,17 +43,20 @@ def inference(call: Call) -> Response:
     name = fields.text("model")  # whisper-server pays it no heed, so its clients send anything
     model = service.shelf.model(name if name in service.shelf.names() else None)
     detects = verbose and not fields.flag("no_language_probabilities", service.settings.no_language_probabilities)
+    base = with_tracks(service.options, fields)
+    if "translate" in given:  # a client means into English, whatever the server's --translate
+        base = replace(base, translate=False)
 
     def progress(percent: int, segments: Sequence[Segment]) -> None:
         if percent < 100:
             call.job.pause()
 
     with call.job.turn():
-        own = {name: service.listening[name] for name in ("vocabulary", "itn") if name in service.listening}
-        result = transcribe(model, upload, parameters, progress, **own)
+        result = transcribe(model, upload, parameters, progress, base)
+        call.transcript = result.transcript
         probabilities = result.language_probabilities
         if detects and not probabilities and is_whisper(model):
-            probabilities = model.detect_language(Upload(call))
+            probabilities = model._detect_language(Upload(call), base)
 
     text = outputs.to_txt(result.segments)
     if format == "text":
@@ -63,13 +66,14 @@ def inference(call: Call) -> Response:
     if format == "vtt":
         return Response(outputs.to_vtt(result.segments), media_type=SUBTITLE_TYPES[format])
     if not verbose:
-        return JSONResponse({"text": text})
+        return JSONResponse({"text": text, **lost_spans(result.transcript)})
     document = {
         "task": "translate" if parameters.translate else "transcribe",
         "language": LANGUAGE_NAMES.get(result.language, result.language),
         "duration": round(upload.seconds if upload.ended else upload.expected or upload.seconds, 3),
         "text": text,
         "segments": [described(index, part, parameters, token_times) for index, part in enumerate(result.segments)],
+        **lost_spans(result.transcript, even_empty=True),
     }
     return JSONResponse(document | (detected(probabilities) if detects and probabilities else {}))
 
@@ -101,4 +105,6 @@ def described(index: int, segment: Segment, parameters: Parameters, token_times:
         "temperature": parameters.temperature,
         "avg_logprob": segment.mean_log_probability,
         "no_speech_prob": 0.0,
+        "channel": segment.channel,
+        "language": segment.language,
     }

@@ -1,5 +1,6 @@
 """Words laid out as cues that can be read in the time that they are shown."""
 
+import heapq
 import math
 import re
 import unicodedata
@@ -90,6 +91,13 @@ def wrapped(words: Sequence[Word]) -> tuple[str, ...]:
 
 
 def cues(segments: Sequence[Segment]) -> list[Cue]:
+    """Ordered by start. Those of different channels overlap where their speakers do."""
+    channels = dict.fromkeys(segment.channel for segment in segments)
+    laid_out = (channel_cues([segment for segment in segments if segment.channel == channel]) for channel in channels)
+    return list(heapq.merge(*laid_out, key=lambda cue: cue.start))
+
+
+def channel_cues(segments: Sequence[Segment]) -> list[Cue]:
     found: list[Cue] = []
     for segment in segments:
         words = [

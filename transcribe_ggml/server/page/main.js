@@ -3,6 +3,7 @@
 import { openMicrophone } from "./microphone.js";
 import { $, add, clear, clock, setAudio, setLength } from "./transcript.js";
 
+const MOST_PLACES = 10;
 const links = [...document.querySelectorAll("[data-format]")];
 let key = sessionStorage.getItem("key") ?? "", info, running = new AbortController();
 
@@ -69,6 +70,19 @@ function stopped() {
   if (empty) clear();
 }
 
+function places(spans) {
+  const listed = spans.slice(0, MOST_PLACES).map(([start, end]) =>
+    start === end ? `${clock(start)} for an unknown length` : [...new Set([clock(start), clock(end)])].join(" to "));
+  return listed.join(", ") + (spans.length > MOST_PLACES ? ` and ${spans.length - MOST_PLACES} more` : "");
+}
+
+function lostSpeech({ damage, unrecognized }) {
+  return [
+    damage.length && `The file is damaged or cut off at ${places(damage)}, so words may be missing.`,
+    unrecognized.length && `Speech was not recognized at ${places(unrecognized)}. Listen there, or try another model.`,
+  ].filter(Boolean).join("\n");
+}
+
 function finish({ transcript, files }, stem, speed) {
   for (const link of links) {
     URL.revokeObjectURL(link.href);
@@ -83,10 +97,11 @@ function finish({ transcript, files }, stem, speed) {
   };
   const count = transcript.segments.reduce((sum, segment) => sum + segment.words.length, 0);
   const language = capitalised(info.language_names[transcript.language] ?? "");
+  const nothing = transcript.unrecognized.length ? "No words recognized" : "No speech found";
   setLength(transcript.duration);
-  setStatus(clock(transcript.duration), count ? `${count} word${count > 1 ? "s" : ""}` : "No speech found", language, speed);
+  setStatus(clock(transcript.duration), count ? `${count} word${count > 1 ? "s" : ""}` : nothing, language, speed);
   setState("done");
-  if (transcript.damage.length) notify(`the file is damaged at ${clock(transcript.damage[0][0])}, so some words may be missing`);
+  if (lostSpeech(transcript)) notify(lostSpeech(transcript));
 }
 
 function transcribe(file) {
@@ -166,7 +181,8 @@ function offerLanguages() {
   const { languages } = info.models[$("model").selectedIndex], chosen = $("language").value || info.language;
   const options = languages.map((code) => new Option(capitalised(info.language_names[code] ?? code), code, false, code === chosen));
   options.sort((a, b) => a.text.localeCompare(b.text));
-  $("language").replaceChildren(...(options.length === 1 ? [] : [new Option("Automatic", "auto")]), ...options);
+  // Even for a model of one language, since naming it would keep the text of speech in any other.
+  $("language").replaceChildren(new Option("Automatic", "auto"), ...options);
 }
 
 async function connect() {

@@ -5,7 +5,7 @@ const LEAD_IN = 0.08; // seconds, so that a word's first sound is not cut
 
 export const $ = (id) => document.getElementById(id);
 const audio = $("audio");
-let words = [], current = null, length = 0;
+let words = [], current = null, highlighted = [], length = 0; // the words by their start, and the last that has begun
 
 export function clock(seconds) {
   const time = new Date(1000 * Math.floor(seconds)).toISOString().slice(11, 19);
@@ -62,12 +62,14 @@ export function add(segments) {
         mark(word, "doubt");
       }
       line.append(word.spaced && line.firstChild ? " " : "", span);
-      words.push({ ...word, span, doubtful });
+      words.push({ ...word, channel: segment.channel, span, doubtful });
     }
     const time = element("button", { onclick: () => playFrom(segment.start) }, clock(segment.start));
+    if (segment.channel !== null) time.append(element("small", {}, `ch. ${segment.channel}`));
     $("transcript").append(element("div", { className: "segment" }, time, line));
     mark(segment, "");
   }
+  words.sort((a, b) => a.start - b.start); // segments of different channels may overlap
   const doubts = words.filter((word) => word.doubtful).length;
   $("doubts").textContent = `${doubts} to check`;
   $("doubts").hidden = !doubts;
@@ -78,17 +80,27 @@ function isInView(span) {
   return bottom > 0 && top < innerHeight;
 }
 
+// The last word that has begun, after any that another channel is still saying.
+function spokenAt(now) {
+  const latest = new Map();
+  let last;
+  for (const word of words) {
+    if (word.start > now) break;
+    latest.set(word.channel, (last = word));
+  }
+  return last ? [...[...latest.values()].filter((word) => word !== last && now < word.end), last] : [];
+}
+
 function follow() {
-  const now = audio.currentTime + LEAD_IN + 0.01;
-  const word = words.findLast((word) => word.start <= now);
+  const spoken = audio.paused && !audio.currentTime ? [] : spokenAt(audio.currentTime + LEAD_IN + 0.01);
   $("seek").value = audio.currentTime;
   $("time").textContent = `${clock(audio.currentTime)} / ${clock(length)}`;
   $("play").ariaLabel = audio.paused ? "Play" : "Pause";
-  if (word === current) return;
+  for (const word of highlighted) if (!spoken.includes(word)) word.span.classList.remove("current");
+  for (const word of (highlighted = spoken)) word.span.classList.toggle("current", word.timed);
+  if (spoken.at(-1) === current) return;
   const following = current && isInView(current.span); // whoever has scrolled away is reading something else
-  current?.span.classList.remove("current");
-  current = audio.paused && !audio.currentTime ? null : word;
-  if (current?.timed) current.span.classList.add("current");
+  current = spoken.at(-1);
   if (following) current?.span.scrollIntoView({ block: "nearest" });
 }
 
