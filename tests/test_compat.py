@@ -49,7 +49,7 @@ def test_a_word_s_tokens_spell_it_and_share_its_time(transcript):
         times = [time for token in word.tokens for time in (token.start, token.end)]
         assert times == sorted(times) and (times[0], times[-1]) == (word.start, word.end)
     stored = tg.formats.to_json(transcript)
-    assert " ".join(json.loads(stored)["segments"][0]["words"][0]) == "text start end confidence spaced timed"
+    assert " ".join(json.loads(stored)["segments"][0]["words"][0]) == "text start end confidence spaced timed channel"
     assert tg.formats.from_json(stored) == transcript
 
 

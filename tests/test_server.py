@@ -134,7 +134,8 @@ def test_a_form_that_is_cut_short_gives_no_partial_text(server):
 
 def test_damage_is_reported(server):
     assert "X-Audio-Damage" in server.post(talk()[:200_000]).headers
-    assert "X-Audio-Damage" not in server.post(sentence()).headers
+    whole = server.post(sentence())
+    assert "X-Audio-Damage" not in whole.headers and "damage" not in whole.json()
 
 
 @pytest.mark.parametrize("extra", [[], ["-H", "Transfer-Encoding: chunked"]])
