@@ -163,11 +163,31 @@ TERMS = ["Zoë", "New York", "C#"]
         '"Zoë";;\n"New York";;\n;;\n"C#";;',
         "Zoë\tNew York\tC#",
         "# names\n- Zoë\n2. New York\n• “C#”",
+        "\ufeffsep=;\r\nZoë;New York\r\nC#;\r\n",
+        '"sep=,",\r\nZoë,New York,C#',
+        'Zoë\r\n"New\nYork"\r\nC#\r\n',
+        'Zoë;"New\r\nYork"\r\nC#;\r\n',
+        "```csv\nZoë,New York,C#\n```",
     ],
 )
 def test_a_vocabulary_reads_the_same_however_it_is_saved(content, tmp_path):
     (tmp_path / "terms.txt").write_bytes(content.encode())
     assert formats.read_vocabulary(tmp_path / "terms.txt") == TERMS
+
+
+@pytest.mark.parametrize(
+    ("content", "terms"),
+    [
+        ("sep=;\nSmith, John\nZoë", ["Smith, John", "Zoë"]),
+        ("Smith, John;Zoë\nC#;", ["Smith, John", "Zoë", "C#"]),
+        ("Smith, John\tZoë\nC#\t", ["Smith, John", "Zoë", "C#"]),
+        ("Smith, John; Zoë\nC#", ["Smith", "John", "Zoë", "C#"]),
+        ('"Smith\nZoë\n"C#"', ['"Smith', "Zoë", "C#"]),
+    ],
+)
+def test_a_table_keeps_its_commas_and_a_stray_quote_joins_no_terms(content, terms, tmp_path):
+    (tmp_path / "terms.csv").write_bytes(content.encode())
+    assert formats.read_vocabulary(tmp_path / "terms.csv") == terms
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])

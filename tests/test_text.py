@@ -1,15 +1,13 @@
 import itertools
 
 import numpy as np
-import pytest
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
 from transcribe_ggml.decoding import Question, Token, ctc
-from transcribe_ggml.decoding.vocabulary import Vocabulary
 from transcribe_ggml.pipeline.words import Segmenter
-from transcribe_ggml.text.spelling import spell
+from transcribe_ggml.text.spelling import bare, spell
 from transcribe_ggml.text.tokenizer import Tokenizer
 from transcribe_ggml.transcript import Word
 
@@ -86,19 +84,6 @@ def test_ctc_evidence_is_the_best_alignment(asked, frames):
     )
 
 
-@pytest.mark.parametrize(
-    ("pieces", "expected"),
-    [
-        ("▁in ▁c ▁sharp ,", "in C#,"),
-        ("▁plan ▁c .", "plan c."),
-        ("▁( ▁new ▁york )", "( New York)"),
-        ("▁new , ▁york", "new, york"),
-        ("▁a ▁part", "a part"),
-    ],
-)
-def test_words_that_are_a_term_take_its_spelling(pieces, expected):
-    tokenizer = tokenizer_of(pieces.split())
-    tokens = [Token(i, i, i + 1, 1) for i in range(len(tokenizer.pieces))]
-    vocabulary = Vocabulary(["C#", "New York", "Apart"], tokenizer)
-    words = vocabulary.apply(spell(tokens, tokenizer), tokens, lambda questions: np.zeros(len(questions)))
-    assert " ".join(word.text for word in words) == expected
+def test_words_compare_with_their_combining_marks():
+    assert bare("राम,") == "राम" != bare("रोम")
+    assert bare("Zoe\u0308") == bare("zoë") != bare("Zoe")

@@ -15,14 +15,13 @@ from typing import Any, cast, get_args, get_origin, get_type_hints
 
 from .errors import FormatError, VocabularyError
 from .text.subtitles import cues
+from .text.terms import parse_terms
 from .transcript import Transcript
 
 JSON_VERSION = 1
 LARGEST_VOCABULARY = 20 << 20  # bytes
 WORD_JOINER = "\u2060"
 SRT_MARKUP = re.compile(r"[{\\]|--(?=>)")
-TERM = re.compile(r'\s*"((?:[^"]|"")*)"\s*(?=[,;\t]|$)|([^,;\t，、]+)')  # noqa: RUF001
-LIST_MARK = re.compile(r"^\s*([-*•]|\d+[.)])\s+")
 
 
 def clock(seconds: float, decimal: str) -> str:
@@ -147,6 +146,4 @@ def read_vocabulary(path: str | os.PathLike[str]) -> list[str]:
         raise VocabularyError(f"{path} is not UTF-8 text; save it as plain text or CSV with the UTF-8 encoding")
     if len(text) > LARGEST_VOCABULARY:
         raise VocabularyError(f"{path} is larger than {LARGEST_VOCABULARY >> 20} MB; shorten it")
-    lines = (LIST_MARK.sub("", line) for line in text.splitlines() if not line.lstrip().startswith("#"))
-    terms = (quoted.replace('""', '"') or plain for line in lines for quoted, plain in TERM.findall(line))
-    return [tidy for term in terms if (tidy := " ".join(term.strip(" “”\u200b\ufeff\x1a").split()))]
+    return parse_terms(text)

@@ -1,6 +1,6 @@
 """Greedy transducer decoding. RNN-T is TDT without durations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import TypeVar
@@ -16,7 +16,7 @@ from . import Question, Token
 WINDOW = 6
 SKIPPING_WINDOW = 2  # on the CPU, for a model whose durations mostly lead straight to its next token
 ROWS_WEIGHED_TOGETHER = 24
-EVIDENCE_WEIGHT = 1.35  # it leaves out the blanks, and so tells words apart less sharply than CTC's
+SLACK = 1  # frames by which other tokens may lie outside those that they replace
 
 Row = TypeVar("Row")
 
@@ -121,34 +121,61 @@ class Transducer:
         trail: Sequence[Array],
         questions: Sequence[Question],
     ) -> Array:
-        """The evidence for other tokens: their likelihood at their best frames, and then that of the token after."""
-        steps: list[list[tuple[int, Array]]] = []  # for each question, its tokens with the frames that each may take
-        for first, end, asked in questions:
-            span = frames[max(0, tokens[first].start - 1) : tokens[end - 1].end + 1]
-            steps.append(
-                [*((token, span) for token in asked), *((t.id, frames[t.start][None]) for t in tokens[end : end + 1])]
-            )
-        states = {i: trail[question.first] for i, question in enumerate(questions)}
-        best = [np.zeros(1) for _ in questions]  # the best score so far, up to each frame
-        for n in range(max(map(len, steps))):
-            labels = [steps[i][n][0] for i in states]
-            rows = [steps[i][n][1] + state[-1] for i, state in states.items()]
-            for i, likelihood in zip(states, self.likelihoods(backend, rows, labels), strict=True):
-                best[i] = np.maximum.accumulate(best[i] + likelihood)
-            if going := [i for i in states if n + 1 < len(steps[i])]:
-                following = self.after(backend, [states[i] for i in going], [steps[i][n][0] for i in going])
-                states = dict(zip(going, following, strict=True))
-        return np.array([EVIDENCE_WEIGHT * scores[-1] for scores in best])
+        """The log-likelihood of each question's tokens and then of the token after them, over all alignments.
 
-    def likelihoods(self, backend: Backend, rows: Sequence[Array], tokens: Sequence[int]) -> list[Array]:
-        """The log-probability of each token at its rows. The likeliest one's probability gives the softmax's scale."""
+        This is the forward algorithm on the frames of the replaced tokens. A last row stands for all later frames.
+        """
+        rows, labels, forward = [], [], []
+        for first, end, asked in questions:
+            start, stop = max(0, tokens[first].start - SLACK), min(len(frames), tokens[end - 1].end + SLACK)
+            following = tokens[end : end + 1]
+            last = following[0].start if following else len(frames) - 1
+            indices = [*range(start, min(stop, last) if following else stop), last]
+            rows.append(frames[indices])
+            labels.append([*asked, following[0].id if following else self.blank])
+            forward.append((np.arange(start, start + len(indices)) <= tokens[first].start).astype(float))
+        scores = np.zeros(len(questions))
+        states = {i: trail[question.first] for i, question in enumerate(questions)}
+        for n in range(max(map(len, labels))):
+            summed = [rows[i] + state[-1] for i, state in states.items()]
+            found = self.probabilities(backend, summed, [labels[i][n] for i in states])
+            for i, (label, blank, durations) in zip(states, found, strict=True):
+                by_label, by_blank = self.transitions(len(label))
+                waiting = np.einsum("t,td,tdu->ut", blank, durations, by_blank)
+                reached = np.linalg.solve(np.eye(len(label)) - waiting, forward[i])
+                if n + 1 < len(labels[i]):
+                    forward[i] = np.einsum("t,td,tdu->u", reached * label, durations, by_label)
+                else:
+                    scores[i] = reached[-1] if labels[i][n] == self.blank else reached @ label
+            if going := [i for i in states if n + 1 < len(labels[i])]:
+                after = self.after(backend, [states[i] for i in going], [labels[i][n] for i in going])
+                states = dict(zip(going, after, strict=True))
+        return np.log(np.maximum(scores, np.finfo(float).tiny))
+
+    def transitions(self, count: int) -> tuple[Array, Array]:
+        """[row, duration, row]: where a token leads, and where a blank does. Nothing leads past the last row."""
+        rows, steps = np.arange(count)[:, None], np.array(self.durations or [0])
+        by_label, by_blank = (np.eye(count)[np.minimum(rows + step, count - 1)] for step in (steps, steps.clip(1)))
+        by_blank[-1] = 0
+        return by_label, by_blank
+
+    def probabilities(
+        self, backend: Backend, rows: Sequence[Array], tokens: Sequence[int]
+    ) -> Iterator[tuple[Array, ...]]:
+        """At each token's rows, the probability of that token, of the blank and of each duration.
+
+        The likeliest token's probability gives the softmax's scale, so that the logits stay on the device.
+        """
         counts, summed, out = [len(part) for part in rows], np.concatenate(rows), self.w.joint.out
-        best = backend.run(self.join, np.pad(summed, ((0, -len(summed) % ROWS_WEIGHED_TOGETHER), (0, 0))))[
-            : len(summed)
-        ]
-        wanted, top = np.repeat(tokens, counts), best[:, 0].astype(int)
-        bias, difference = out.tensor("bias").numpy(), out.weight.rows(wanted) - out.weight.rows(top)
-        values = (
-            np.einsum("rw,rw->r", np.maximum(summed, 0), difference) + bias[wanted] - bias[top] + np.log(best[:, 1])
-        )
-        return np.split(values, np.cumsum(counts)[:-1])
+        best = backend.run(self.join, np.pad(summed, ((0, -len(summed) % ROWS_WEIGHED_TOGETHER), (0, 0))))
+        hidden, best, bias = np.maximum(summed, 0), best[: len(summed)], out.tensor("bias").numpy()
+
+        def logits(labels: Array) -> Array:
+            return np.asarray(np.einsum("rw,rw->r", hidden, out.weight.rows(labels)) + bias[labels], float)
+
+        scale = logits(best[:, 0].astype(int)) - np.log(best[:, 1])
+        extra = np.arange(self.blank, len(bias))
+        blank, timing = np.hsplit((hidden @ out.weight.rows(extra).T + bias[extra]).astype(float), [1])
+        durations = np.exp(timing - np.logaddexp.reduce(timing, 1, keepdims=True)) if self.durations else blank**0
+        columns = np.exp(logits(np.repeat(tokens, counts)) - scale), np.exp(blank[:, 0] - scale), durations
+        return zip(*(np.split(column, np.cumsum(counts)[:-1]) for column in columns), strict=True)

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -34,13 +35,19 @@ class Spelled:
         return self.letters or self.tokens
 
 
+def is_letter(character: str) -> bool:
+    """Digits count, and so do combining marks, which are the vowels of many scripts."""
+    return character.isalnum() or unicodedata.category(character).startswith("M")
+
+
 def has_letters(text: str) -> bool:
     return any(character.isalnum() for character in text)
 
 
 def bare(text: str) -> str:
     """For comparing words whatever their case, spacing and punctuation."""
-    return "".join(filter(str.isalnum, text.casefold()))
+    folded = unicodedata.normalize("NFC", text.casefold())
+    return folded if folded.isalnum() else "".join(filter(is_letter, folded))
 
 
 def spell(tokens: Sequence[Token], tokenizer: Tokenizer) -> list[Spelled]:
