@@ -3,16 +3,23 @@
 import argparse
 import json
 import time
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import corpus
 import jiwer
+import noises
 import numpy as np
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
 import transcribe_ggml as tg
 from transcribe_ggml.audio import SAMPLE_RATE
+from transcribe_ggml.families.base import Options
+from transcribe_ggml.text.spelling import spell
+from transcribe_ggml.transcript import joined as joined_words
 
 
 def error_rate(references, hypotheses, language="en"):
@@ -49,12 +56,17 @@ def singly(model, args):
 def one_recording(args, clips):
     """The samples, and a function from a text to its error rate."""
     samples = np.concatenate([corpus.samples(args.corpus, clip) for clip in clips])
-    return samples, lambda text: error_rate([" ".join(clip["text"] for clip in clips)], [text])
+    return samples, lambda text: error_rate([" ".join(clip["text"] for clip in clips)], [text], clips[0]["language"])
 
 
 def joined(model, args):
-    """The English clips as one recording, and beside it the speed of a 28 s clip."""
-    samples, score = one_recording(args, corpus.clips(args.corpus))
+    """Each language's clips as one recording, and beside it the speed of a 28 s clip."""
+    for language in args.languages:
+        joined_in(language, model, args)
+
+
+def joined_in(language, model, args):
+    samples, score = one_recording(args, corpus.clips(args.corpus, [language]))
     clip, clip_times = samples[: 28 * SAMPLE_RATE], []
 
     def time_a_clip(progress):
@@ -62,8 +74,8 @@ def joined(model, args):
             clip_times.append(timed(model.transcribe, clip)[1])
 
     result, elapsed = timed(model.transcribe, samples, progress=time_a_clip)
-    speed, clip_speed = result.duration / (elapsed - sum(clip_times)), 28 / np.mean(clip_times[1:])
-    print(f"joined: WER {score(result.text):.2f} on {result.duration / 60:.0f} minutes")
+    speed, clip_speed = result.duration / (elapsed - sum(clip_times)), 28 / np.mean(clip_times[1:] or clip_times)
+    print(f"{language} joined: WER {score(result.text):.2f} on {result.duration / 60:.0f} minutes")
     print(f"{speed:.1f}x real time; a 28 s clip, timed in between, {clip_speed:.1f}x")
     if args.output:
         args.output.write_text(tg.formats.to_json(result))
@@ -107,40 +119,27 @@ def live(model, args):
     )
 
 
-def vocabulary(model, args):
-    """The clips that list their `rare_words` and a `vocabulary` that hides them among others."""
-    clips = [clip for clip in corpus.clips(args.corpus) if clip.get("vocabulary")]
-    normal, everything = EnglishTextNormalizer(), sorted({term for clip in clips for term in clip["vocabulary"]})
-    others = list(np.random.default_rng(0).permutation(everything))
-    lists = {
-        "none": lambda c: [],
-        "own": lambda c: c["vocabulary"],
-        "1000 terms": lambda c: (c["vocabulary"] + others)[:1000],
-    }
-    texts, spent = {name: [] for name in lists}, dict.fromkeys(lists, 0)
-    for clip in clips:
-        samples = corpus.samples(args.corpus, clip)
-        for name, terms in lists.items():
-            model._family.backend._plans.clear()  # every list pays for its plan, as a new clip would
-            result, elapsed = timed(model.transcribe, samples, vocabulary=terms(clip))
-            texts[name].append(result.text)
-            spent[name] += elapsed
-    for name, terms in lists.items():
-        missed = intruders = 0
-        for clip, text, plain in zip(clips, texts[name], texts["none"], strict=True):
-            said, heard, unaided = (f" {normal(value)} " for value in (clip["text"], text, plain))
-            missed += sum(f" {normal(word)} " not in heard for word in clip["rare_words"])
-            new = set(text.split()) - set(plain.split())
-            intruders += sum(
-                f" {normal(word)} " not in said + unaided for word in new if word.strip(".,?!") in terms(clip)
-            )
-        rate = error_rate([clip["text"] for clip in clips], texts[name])
-        print(f"{name}: WER {rate:.2f}, {missed} rare words missed, {intruders} terms wrongly put in", end=", ")
-        print(f"time {spent[name] / spent['none']:.2f}")
+def noise(model, args):
+    """Short clips under each noise, through the pipeline and through the bare network."""
+    english, family = corpus.clips(args.corpus), model._family
+    order = np.random.default_rng(args.seed).permutation(len(english))
+    short = [english[index] for index in order if english[index]["duration"] <= 12]
+    references, clips = (
+        [pick(clip) for clip in short[:110]] for pick in (itemgetter("text"), partial(corpus.samples, args.corpus))
+    )
+    kinds = {make.__name__: make for make in (noises.hum, noises.tone, noises.rumble, noises.music)}
+    for name, make in (kinds | {"babble": partial(noises.babble, clips[50:])}).items():
+        for ratio in args.snr:
+            rng = np.random.default_rng([args.seed, len(name), ratio + 100])
+            noisy = [x + noises.at_level(make(x.size, rng), noises.level(x) - ratio) for x in clips[:50]]
+            bare = (spell(family.recognize([x], Options())[0].tokens, family.tokenizer) for x in noisy)
+            texts = [model.transcribe(x).text for x in noisy], [*map(joined_words, bare)]
+            ours, theirs = (error_rate(references[:50], own) for own in texts)
+            print(f"{name} at {ratio} dB SNR: WER {ours:.2f}, bare network {theirs:.2f}")
 
 
 def main():
-    ways = {way.__name__: way for way in (singly, joined, live, vocabulary)}
+    ways = {way.__name__: way for way in (singly, joined, live, noise)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
     parser.add_argument("way", nargs="?", choices=ways, default="singly")
@@ -149,10 +148,20 @@ def main():
     parser.add_argument("--kernels", default="tuned")
     parser.add_argument("--languages", nargs="+", default=["en"])
     parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--snr", type=int, nargs="+", default=[-10, 0, 10])
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--chunk-seconds", type=float, help="in place of the family's")
+    parser.add_argument("--level", type=float, help="dBFS to which all speech is brought, in place of the family's")
     parser.add_argument("--compare", type=Path, help="a JSON object of audio path to text; counts identical texts")
     parser.add_argument("--output", type=Path, help="writes such an object, or the joined transcript")
     args = parser.parse_args()
-    ways[args.way](tg.load(args.model, quant=args.quant, kernels=args.kernels), args)
+    model = tg.load(args.model, quant=args.quant, kernels=args.kernels)
+    family = model._family
+    if args.chunk_seconds:
+        family.traits = replace(family.traits, chunk_seconds=args.chunk_seconds)
+    if args.level:
+        family.traits = replace(family.traits, good_levels=(0, 0), best_level=args.level, clean_level=None)
+    ways[args.way](model, args)
 
 
 if __name__ == "__main__":

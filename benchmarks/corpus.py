@@ -12,6 +12,7 @@ import numpy as np
 
 from transcribe_ggml.audio import SAMPLE_RATE
 from transcribe_ggml.audio.recording import Recording
+from transcribe_ggml.audio.samples import mono
 
 
 def clips(corpus, languages=("en",)):
@@ -20,7 +21,7 @@ def clips(corpus, languages=("en",)):
 
 
 def samples(corpus, clip):
-    return np.concatenate(list(Recording(Path(corpus) / clip["audio"])))
+    return np.concatenate([mono(block) for block in Recording(Path(corpus) / clip["audio"]).read()])
 
 
 def reading(corpus, seconds, seed=0):

@@ -82,19 +82,20 @@ def pieces(name, samples):
 
 
 def ours(name, folder, device):
-    """All that a user gets: cuts at pauses, second opinions, and words with their times."""
+    """All that a user gets: cuts at pauses, retries, and words with their times."""
     import transcribe_ggml as tg
 
     model = tg.load(folder / "q8_0.gguf", device=device)
     return lambda samples: len(model.transcribe(samples, language="en").words)
 
 
-def ours_undoubting(name, folder, device):
-    """Random weights leave most of the audio without sure words, and so to the speech detector. This never asks it."""
+def ours_without_vad(name, folder, device):
+    """Random weights leave most of the audio without sure words, and so to the VAD. This never asks it."""
     import transcribe_ggml as tg
+    from transcribe_ggml.nn.silero import WINDOW
 
     model = tg.load(folder / "q8_0.gguf", device=device)
-    model._open_parts()[1].blocks = lambda samples: [np.array([0.5])]
+    model._parts = model._family, lambda samples: np.full(samples.size // WINDOW + 1, 0.5)
     return lambda samples: len(model.transcribe(samples, language="en").words)
 
 
@@ -140,7 +141,12 @@ def transcribe_cpp(name, folder, device):
     return transcribe
 
 
-ENGINES = {"ours": ours, "no-detector": ours_undoubting, "transformers": transformers, "transcribe.cpp": transcribe_cpp}
+ENGINES = {
+    "ours": ours,
+    "no-detector": ours_without_vad,
+    "transformers": transformers,
+    "transcribe.cpp": transcribe_cpp,
+}
 
 
 def parity(path, device):

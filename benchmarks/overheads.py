@@ -52,7 +52,7 @@ def start(args, scratch):
 
 
 def lengths(args, scratch):
-    """A newly loaded model hears clips whose lengths all differ, in turn with one that repeats their mean length."""
+    """A newly loaded model gets clips whose lengths all differ, in turn with one that repeats their mean length."""
     talk = corpus.reading(args.corpus, 40)
     for shortest, longest, count in (1, 4, 100), (2, 15, 50):
         varying, repeating = tg.load(args.model), tg.load(args.model)

@@ -14,6 +14,7 @@ from transcribe_ggml.families.base import Options
 from transcribe_ggml.files import CACHE_VARIABLE
 from transcribe_ggml.ggml import choice, cpus, packing
 from transcribe_ggml.ggml.device import ISA_VARIABLE, instruction_sets
+from transcribe_ggml.pipeline import review
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -121,6 +122,12 @@ def program(name):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def nonsense_is_kept(monkeypatch):
+    """The words of random weights would be dropped, as those of a language that the model lacks."""
+    monkeypatch.setattr(review, "is_nonsense", lambda *_: False)
 
 
 def run(model, *clips, **options):

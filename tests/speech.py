@@ -76,3 +76,23 @@ def music(seconds):
         for n in notes
     ]
     return at_level(np.concatenate(bars), -24)
+
+
+def tone(seconds, hertz, dbfs):
+    return at_level(np.sin(2 * np.pi * hertz * np.arange(round(seconds * RATE)) / RATE), dbfs)
+
+
+def in_a_room(samples, seed=0):
+    """As a microphone some metres away has it, at the same level."""
+    time = np.arange(RATE // 2) / RATE
+    response = np.random.default_rng(seed).standard_normal(time.size) * 10 ** (-6 * time)
+    response[0] = np.linalg.norm(response)
+    size = samples.size + time.size
+    wet = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(response, size), size)[: samples.size]
+    return (np.roll(wet, 80) / np.linalg.norm(response)).astype(np.float32)
+
+
+def channels(*signals):
+    """[channels, samples], filled up with silence."""
+    size = max(map(len, signals))
+    return np.stack([np.pad(signal, (0, size - len(signal))) for signal in signals]).astype(np.float32)

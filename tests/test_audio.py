@@ -9,6 +9,7 @@ from speech import RATE, ffmpeg, save
 
 import transcribe_ggml as tg
 from transcribe_ggml.audio.recording import Recording
+from transcribe_ggml.audio.samples import ArrayReader, mono
 
 
 def tone(rate=RATE, seconds=5):
@@ -17,7 +18,8 @@ def tone(rate=RATE, seconds=5):
 
 
 def decoded(source, sample_rate=RATE):
-    return np.concatenate([np.zeros(b) if isinstance(b, int) else b for b in Recording(source, sample_rate)])
+    recording = source if isinstance(source, Recording) else Recording(source, sample_rate)
+    return np.concatenate([np.zeros(b) if isinstance(b, int) else mono(b) for b in recording.read()])
 
 
 @pytest.mark.parametrize(
@@ -44,6 +46,12 @@ def test_files_give_their_samples(name, options, tmp_path):
         (tone().astype(np.float64), RATE),
         ((tone() * 2**15).astype(np.int16), RATE),
         ((tone() * 2**31).astype(np.int32), RATE),
+        (np.array((tone() * 2**15).astype(np.int16).tolist()), RATE),
+        ((tone() * 2**15).astype(np.int32), RATE),
+        ((tone() * 2**23).astype(np.int32), RATE),
+        ((tone() * 2**23).astype(np.int64), RATE),
+        ((tone() * 2**31).astype(np.int64), RATE),
+        ((tone() * 2**15 + 2**15).astype(np.uint32), RATE),
         ((tone() * 128 + 128.5).astype(np.uint8), RATE),
         (tone()[:, None], RATE),
         (np.stack([tone(), -tone()]), RATE),
@@ -53,6 +61,26 @@ def test_files_give_their_samples(name, options, tmp_path):
 )
 def test_arrays_give_their_samples(array, rate):
     assert relative_error(decoded(array, rate), tone()) < 0.02
+
+
+def test_quiet_pcm_in_the_upper_bits_stays_quiet():
+    pcm = (tone() * 100).astype(np.int32)
+    np.testing.assert_array_equal(decoded(pcm << 16), pcm / 2**15)
+
+
+@pytest.mark.parametrize("bits", [16, 24, 32])
+def test_the_scale_of_a_stream_does_not_jump(bits):
+    pcm, reader = np.r_[np.zeros(800), tone() * 2 ** (bits - 1)].astype(np.int64), ArrayReader(RATE)
+    (samples,) = np.hstack([block for part in np.split(pcm, 101) for block in reader.feed(part, last=False)])
+    np.testing.assert_allclose(samples / samples.max(), pcm / pcm.max(), atol=1e-6)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 9])
+def test_a_stream_keeps_its_channels_in_blocks_of_any_size(channels):
+    gains, reader = np.arange(1, channels + 1) / channels, ArrayReader(48_000)
+    parts = np.split(np.outer(tone(48_000), gains), [4800, 4801, 4801, 4801 + channels, 9000])
+    samples = np.hstack([block for part in parts for block in reader.feed(part, last=part is parts[-1])])
+    assert relative_error(samples, np.outer(gains, tone())) < 0.001
 
 
 def test_tags_need_not_be_utf8(tmp_path):
@@ -102,7 +130,7 @@ def test_a_fifo_gives_what_the_file_does(name, tmp_path):
     os.mkfifo(fifo)
     threading.Thread(target=fifo.write_bytes, args=(path.read_bytes(),)).start()
     recording = Recording(fifo)
-    assert relative_error(np.concatenate(list(recording))[: 60 * RATE], decoded(path)[: 60 * RATE]) < 1e-6
+    assert relative_error(decoded(recording)[: 60 * RATE], decoded(path)[: 60 * RATE]) < 1e-6
     assert not recording.damage
 
 
@@ -111,7 +139,7 @@ def test_a_wav_saved_from_a_pipe_has_no_sizes(size, tmp_path):
     data = save(tone(), tmp_path / "tone.wav").read_bytes()
     place = data.index(b"data") + 4
     recording = Recording(data[:4] + size + data[8:place] + size + data[place + 4 :])
-    assert relative_error(np.concatenate(list(recording)), tone()) < 0.001
+    assert relative_error(decoded(recording), tone()) < 0.001
     assert not recording.damage
 
 
@@ -136,9 +164,9 @@ def test_joined_files_may_change_their_rate(tmp_path):
 def test_a_cut_off_file_gives_what_is_there_and_says_where_it_ends(name, options, tmp_path):
     data = save(np.random.default_rng(0).normal(0, 0.1, 20 * RATE), tmp_path / name, options).read_bytes()
     whole, recording = Recording(data), Recording(data[: len(data) // 2])
-    assert sum(map(len, recording)) / RATE == pytest.approx(10, abs=1.2)
+    assert len(decoded(recording)) / RATE == pytest.approx(10, abs=1.2)
     assert recording.damage[-1][0] == pytest.approx(10, abs=1.2)
-    assert list(whole)
+    assert list(whole.read())
     assert not whole.damage
 
 
@@ -148,7 +176,5 @@ def test_damage_in_the_middle_costs_only_its_own_sound(name, options, tmp_path):
     start, size = len(data) // 2, len(data) // 40
     data[start : start + size] = np.random.default_rng(1).bytes(size)
     recording = Recording(bytes(data))
-    assert sum(block if isinstance(block, int) else len(block) for block in recording) / RATE == pytest.approx(
-        20, abs=0.8
-    )
+    assert len(decoded(recording)) / RATE == pytest.approx(20, abs=0.8)
     assert recording.damage[0][0] == pytest.approx(10, abs=1)

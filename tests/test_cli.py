@@ -67,13 +67,14 @@ def test_one_bad_file_does_not_cost_the_others(tmp_path):
 def test_outputs_overwrite_no_input_and_not_each_other(tmp_path):
     (tmp_path / "other").mkdir()
     names = ["talk.wav", "talk.flac", "other/talk.wav", "notes.txt", "terms.wav"]
-    for name, sentence in zip(names, SENTENCES, strict=True):
-        save(speak(sentence), tmp_path / name, "-f wav")
-    (tmp_path / "terms.txt").write_text("MOTHER\n")
+    sentences = [SENTENCES[0], "Send it to Caitlynn on Monday", *SENTENCES[2:]]
+    for name, sentence in zip(names, sentences, strict=True):
+        save(speak(sentence.replace("Caitlynn", "Katelyn")), tmp_path / name, "-f wav")
+    (tmp_path / "terms.txt").write_text("Caitlynn\n")
     assert command(*names, "-o", ".", "-f", "txt", "-f", "json", "--vocabulary", "terms.txt") == (0, "", "")
-    for stem, sentence in zip(["talk.wav", "talk.flac", "talk.wav-2", "notes-2", "terms-2"], SENTENCES, strict=True):
+    for stem, sentence in zip(["talk.wav", "talk.flac", "talk.wav-2", "notes-2", "terms-2"], sentences, strict=True):
         assert words((tmp_path / f"{stem}.txt").read_text()) == words(sentence)
-    assert "MOTHER" in tg.formats.from_json((tmp_path / "talk.flac.json").read_bytes()).text
+    assert "Caitlynn" in tg.formats.from_json((tmp_path / "talk.flac.json").read_bytes()).text
     assert (tmp_path / "notes.txt").read_bytes().startswith(b"RIFF")
 
 

@@ -39,11 +39,11 @@ def text_of(segments):
 
 @pytest.fixture(scope="module")
 def transcript(granite):
-    return granite.transcribe(spoken(0, 1), vocabulary=["PROJECT"])
+    return granite.transcribe(np.append(spoken(0, 1), speak("Send it to Katelyn on Monday")), vocabulary=["Caitlynn"])
 
 
 def test_a_word_s_tokens_spell_it_and_share_its_time(transcript):
-    assert "PROJECT" in transcript.text
+    assert "Caitlynn" in transcript.text
     for word in transcript.words:
         assert "".join(token.text for token in word.tokens) == word.text
         times = [time for token in word.tokens for time in (token.start, token.end)]
@@ -67,20 +67,20 @@ def test_wrapping_keeps_the_text_within_the_limits(transcript, max_len, max_toke
 
 
 class Blocks(Recording):
-    def __iter__(self):
+    def read(self, track=None, channel=None):
         return iter(self.source)
 
 
 @given(st.lists(st.integers(-40, 40), max_size=6), st.integers(0, 12), st.integers(0, 12))
 def test_an_excerpt_is_its_span_in_place(sizes, offset, duration):
-    blocks = [-size if size < 0 else babble(1)[:size] + 1 for size in sizes]
+    blocks = [-size if size < 0 else babble(1)[None, :size] + 1 for size in sizes]
 
     def joined(blocks):
-        return np.concatenate([[], *(np.zeros(block) if isinstance(block, Gap) else block for block in blocks)])
+        return np.concatenate([[], *(np.zeros(block) if isinstance(block, Gap) else block[0] for block in blocks)])
 
     expected = joined(blocks)[: 16 * (offset + duration) if duration else None]
     expected[: 16 * offset] = 0
-    actual = joined(Excerpt(Blocks(blocks), Parameters(offset_t=offset, duration=duration)))
+    actual = joined(Excerpt(Blocks(blocks), Parameters(offset_t=offset, duration=duration)).read())
     np.testing.assert_array_equal(actual, expected if expected.size > 16 * offset else [])
 
 

@@ -91,8 +91,8 @@ def test_nemotron_fed_in_any_blocks_gives_its_offline_tokens(built, quant, laten
     family, rng = tg.load(built(Nemotron).path, quant=quant)._family, np.random.default_rng(seed)
     clip = babble(rng.uniform(7, 8), seed)
     blocks = np.split(clip, np.sort(rng.integers(0, len(clip), [0, 5, 400][seed])))
-    listener = family.listen(Options(), latency)
-    streamed = [token for block in blocks for token in listener.feed(block, last=block is blocks[-1])]
+    decoder = family.streaming_decoder(Options(), latency)
+    streamed = [token for block in blocks for token in decoder.feed(block, last=block is blocks[-1])]
     family.config = replace(family.config, span=attention_span("chunked_limited", 70, round(latency / 0.08) - 1))
     offline = family.recognize([clip], Options())[0].tokens
     assert len(offline) > 5
@@ -101,13 +101,13 @@ def test_nemotron_fed_in_any_blocks_gives_its_offline_tokens(built, quant, laten
 
 def test_nemotron_streams_do_not_share_their_caches(built):
     family = tg.load(built(Nemotron).path)._family
-    listeners, found = [family.listen(Options(), None) for _ in range(2)], [[], []]
+    decoders, found = [family.streaming_decoder(Options(), None) for _ in range(2)], [[], []]
     for second in range(4):
-        for seed, listener in enumerate(listeners):
-            found[seed] += listener.feed(np.split(babble(4, seed), 4)[second], last=second == 3)
+        for seed, decoder in enumerate(decoders):
+            found[seed] += decoder.feed(np.split(babble(4, seed), 4)[second], last=second == 3)
     assert found == [family.recognize([babble(4, seed)], Options())[0].tokens for seed in range(2)]
     with pytest.raises(tg.ModelError, match=r"choose from \[0.08, 0.16, 0.56, 1.12\]"):
-        family.listen(Options(), 0.3)
+        family.streaming_decoder(Options(), 0.3)
 
 
 def test_parakeet_bounds_the_symbols_of_one_frame(built):

@@ -106,6 +106,7 @@ def test_the_tuned_decoder_stays_near_and_the_words_follow_the_audio(built, fami
 
 
 @pytest.mark.parametrize("family", GENERATING, ids=lambda family: family.name)
+@pytest.mark.usefixtures("nonsense_is_kept")
 def test_the_pipeline_takes_beams_a_vocabulary_and_streams(built, family):
     model, samples = tg.load(built(family).path), speak(SENTENCES[0])
     decoding = tg.Decoding(beam_size=3, temperature_step=0)

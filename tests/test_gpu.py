@@ -4,6 +4,7 @@ import fnmatch
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -19,7 +20,7 @@ from transcribe_ggml.experiments.bench import bench
 from transcribe_ggml.families.base import Options
 from transcribe_ggml.ggml import selfcheck, stock
 from transcribe_ggml.ggml.profile import Profile
-from transcribe_ggml.nn.silero import SpeechDetector
+from transcribe_ggml.nn.silero import WINDOW, Vad
 from transcribe_ggml.pipeline import batching
 
 # Naming them makes their absence a failure, and not a reason to skip.
@@ -99,9 +100,11 @@ def test_a_long_recording_is_batched_and_keeps_its_order(gpu, built, family):
     samples = np.concatenate([part for seed in range(10) for part in (babble(1 + seed % 3 / 2, seed), silence(1.2))])
     texts, reports = [], []
     for model in both(built(family).path, gpu, quant="f32"):
-        model._family.chunk_seconds = 8
+        model._family.traits = replace(model._family.traits, chunk_seconds=8)
         with (
-            mock.patch.object(SpeechDetector, "blocks", lambda *_: [np.array([0.5])]),  # no opinion, so one attempt
+            mock.patch.object(
+                Vad, "__call__", lambda _, x: np.full(x.size // WINDOW + 1, 0.5)
+            ),  # so nothing is retried
             mock.patch.dict(batching.MOST_SECONDS, dict.fromkeys(batching.MOST_SECONDS, 32)),
             mock.patch.object(model._family, "recognize", wraps=model._family.recognize) as recognize,
         ):
@@ -116,8 +119,8 @@ def test_a_long_recording_is_batched_and_keeps_its_order(gpu, built, family):
 def test_a_stream_keeps_its_caches_on_the_device(gpu, built):
     samples, found = babble(4), []
     for model in both(built(Nemotron).path, gpu, quant="f32"):
-        listener = model._family.listen(Options(), None)
-        found.append([token.id for token in listener.feed(samples[:RATE], False) + listener.feed(samples[RATE:], True)])
+        decoder = model._family.streaming_decoder(Options(), None)
+        found.append([token.id for token in decoder.feed(samples[:RATE], False) + decoder.feed(samples[RATE:], True)])
         assert model._family.backend.fallbacks == set()
     assert len(found[1]) > 3
     assert likeness(*found) > 0.8

@@ -92,8 +92,8 @@ def refused(supports, device, path, forms=None):
         family = tg.load(path, kernels="stock", forms=forms)._family
         for clips in [babble(1)], [babble(2.7), babble(1.9, 1)]:
             family.recognize(clips, Options(decoding=tg.Decoding(beam_size=len(clips))))
-        if listener := family.listen(Options(), None):
-            listener.feed(babble(3), last=True)
+        if decoder := family.streaming_decoder(Options(), None):
+            decoder.feed(babble(3), last=True)
     return lacking
 
 

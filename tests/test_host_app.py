@@ -67,8 +67,9 @@ def test_closing_frees_the_model_at_once():
 
 def test_a_failed_allocation_is_a_memory_error(granite):
     script = """
-import resource, numpy as np, transcribe_ggml as tg
+import dataclasses, resource, numpy as np, transcribe_ggml as tg
 model = tg.load()
+model._family.traits = dataclasses.replace(model._family.traits, chunk_seconds=60)  # one pass, which cannot fit
 samples = np.sin(np.arange(960_000) / 900, dtype="f4") * np.random.default_rng(0).random(960_000, "f4")
 model.transcribe(samples[:16_000])
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

@@ -1,5 +1,6 @@
 """The publishers' checkpoints on synthesised speech, in the shapes that real recordings come in."""
 
+from dataclasses import replace
 from threading import get_ident
 from unittest import mock
 
@@ -87,13 +88,12 @@ def test_a_long_recording_is_transcribed_to_its_end_and_reported_early(real):
     assert tuple(segment for report in reports for segment in report.segments) == result.segments
 
 
-def test_no_word_is_lost_or_doubled_at_a_seam(granite, monkeypatch):
+def test_no_word_is_lost_or_doubled_in_an_overlap(granite, monkeypatch):
     text = "We should finish the very very long report before the end of the week and then call your mother"
     monkeypatch.setattr(chunks, "PAUSE_DEPTH", 1000)  # as if there were no pause anywhere
     samples = np.concatenate([speak(SENTENCES[0]), speak(text), speak(SENTENCES[2])])
     for seconds in np.arange(7, 8.2, 0.08):
-        monkeypatch.setattr(granite._family, "longest_seconds", seconds)
-        monkeypatch.setattr(granite._family, "chunk_seconds", seconds)
+        monkeypatch.setattr(granite._family, "traits", replace(granite._family.traits, chunk_seconds=seconds))
         assert said(granite, samples) == words(f"{SENTENCES[0]} {text} {SENTENCES[2]}")
 
 
@@ -157,9 +157,10 @@ def test_a_stream_settles_its_words_and_never_takes_them_back(real, block):
     np.testing.assert_allclose(times(result)[:, 0], times(real.transcribe(samples))[:, 0], atol=0.3)
 
 
-def test_a_stream_that_is_behind_hears_everything_once(granite):
+def test_a_stream_that_is_behind_decodes_everything_once(granite, monkeypatch):
     samples = np.concatenate([part for text in SENTENCES * 3 for part in (speak(text), hiss(0.4, -70))])
     family = granite._family
+    monkeypatch.setattr(family, "traits", replace(family.traits, chunk_seconds=15))  # so much may stay unsettled
     with granite.stream() as stream, mock.patch.object(family, "recognize", wraps=family.recognize) as recognize:
         settled = "".join(stream.feed(block, more=True).final for block in np.array_split(samples, 4))
         result = stream.finish()

@@ -20,6 +20,7 @@ def test_a_shifted_memory_window(tmp_path):
     assert relative_error(taps["enc.out"], reference.run(babble(2))[0]["enc.out"]) < 1e-4
 
 
+@pytest.mark.usefixtures("nonsense_is_kept")
 def test_tags_are_fields_and_never_text(built):
     result = tg.load(built(SenseVoice).path).transcribe(speak(SENTENCES[0]))
     assert (result.language, result.emotion, result.event) == ("en", "happy", "speech")

@@ -167,7 +167,7 @@ def test_live_audio(server, tiny):
     assert done["files"]["vtt"].startswith("WEBVTT")
 
 
-def test_live_audio_sent_at_once_is_all_heard(server):
+def test_live_audio_sent_at_once_is_all_transcribed(server):
     data = talk(4)[44:]
     with connect(f"{server.live}?sample_rate=8000", proxy=None, max_queue=None, max_size=None) as live:
         live.send(data)

@@ -14,14 +14,16 @@ import transcribe_ggml as tg
 from transcribe_ggml.audio import SAMPLE_RATE
 from transcribe_ggml.compat.parameters import Parameters
 from transcribe_ggml.compat.segments import wrapped
-from transcribe_ggml.pipeline.chunks import Cutter
+from transcribe_ggml.families.base import Traits
+from transcribe_ggml.options import TranscribeOptions
+from transcribe_ggml.pipeline.chunks import Chunker
 from transcribe_ggml.server.openai import verbose
 from transcribe_ggml.text.subtitles import LINE_WIDTH, cues
 
 
-def without_times(model, kept=lambda clip, tokens: tokens):
+def without_times(model, kept=lambda clip, tokens: tokens, chunk_seconds=9):
     family = copy.copy(model._family)
-    family.times_words, family.longest_seconds, family.chunk_seconds = False, 12, 9
+    family.traits = replace(family.traits, word_times=False, chunk_seconds=chunk_seconds)
 
     def recognize(clips, options):
         results = model._family.recognize(clips, options)
@@ -88,16 +90,22 @@ def test_a_stream_without_pauses_settles_too(granite):
     assert jiwer.wer(granite.transcribe(speech).text, result.text) < 0.15
 
 
-def test_a_skipped_sentence_is_heard_again(granite, talk):
-    clip = talk[: 12 * SAMPLE_RATE]
-    skipping = without_times(granite, lambda heard, tokens: tokens[:5] if heard.size == clip.size else tokens)
+def test_a_skipped_sentence_is_retried(granite, talk):
+    clip, sizes = talk[: 12 * SAMPLE_RATE], []
+
+    def kept(given, tokens):
+        sizes.append(given.size)
+        return tokens[:5] if given.size == clip.size else tokens
+
+    skipping = without_times(granite, kept, chunk_seconds=12)
     assert jiwer.wer(granite.transcribe(clip).text, skipping.transcribe(clip).text) < 0.15
+    assert sizes[0] == clip.size
 
 
 def test_chunks_never_overlap(rng):
     samples = (rng.standard_normal(60 * SAMPLE_RATE) * np.repeat(rng.uniform(0.05, 0.1, 300), 3200)).astype(np.float32)
-    assert any(chunk.shared for chunk in Cutter(12, 9).cut([samples]))
-    chunks = list(Cutter(12, 9, overlaps=False).cut([samples]))
+    assert any(chunk.shared for chunk in Chunker(Traits(9)).feed(samples, last=True))
+    chunks = list(Chunker(Traits(9, word_times=False)).feed(samples, last=True))
     assert np.array_equal(np.concatenate([chunk.samples for chunk in chunks]), samples)
     assert max(chunk.samples.size for chunk in chunks) <= 9 * SAMPLE_RATE
 
@@ -115,7 +123,7 @@ def test_every_output_says_so(result, truth):
     older = json.loads(tg.formats.to_json(truth).replace(', "timed": true', ""))
     assert tg.formats.from_json(json.dumps(older)) == truth
 
-    answer = verbose(result, {"decoding": tg.Decoding()}, with_words=True)
+    answer = verbose(result, TranscribeOptions(), with_words=True)
     assert (answer["words"], answer["has_word_times"]) == ([], False)
     theirs = list(wrapped(result.segments, Parameters(max_len=1)))
     assert [(s.t0, s.t1) for s in theirs] == [(round(100 * s.start), round(100 * s.end)) for s in result.segments]

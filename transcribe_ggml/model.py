@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .audio import SAMPLE_RATE
-from .audio.recording import Recording, Source
+from .audio.recording import Recording, Source, recording_of
 from .checkpoints.packed import map_packed_weights
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases, open_gguf
 from .decoding.search import Decoding
@@ -20,12 +20,11 @@ from .families import family_for
 from .families.base import Family, Options, require_english
 from .ggml import Backend, Device, Forms, GgufFile, choose_device
 from .ggml.backend import DryRun
-from .nn.silero import SpeechDetector
+from .nn.silero import Vad
 from .options import LoadOptions, TranscribeOptions
-from .pipeline import run
 from .pipeline.batching import TOO_SHORT
-from .pipeline.chunks import Cutter
-from .pipeline.hearing import Ear, prepared
+from .pipeline.recognizer import Recognizer
+from .pipeline.run import Run
 from .pipeline.stream import Stream
 from .transcript import Progress, Transcript
 
@@ -43,7 +42,7 @@ class Model:
         self.languages: tuple[str, ...] = family.languages  # empty where the checkpoint does not say
         self.translates: bool = family.translates
         self.metadata: Mapping[str, Any] = MappingProxyType(family.metadata)
-        self._parts: tuple[Family, SpeechDetector] | None = family, SpeechDetector()
+        self._parts: tuple[Family, Vad] | None = family, Vad()
         # A server or a command gives the same long list with every recording.
         self._vocabulary = lru_cache(KEPT_VOCABULARIES)(partial(Vocabulary, tokenizer=family.tokenizer))
 
@@ -117,7 +116,7 @@ class Model:
             track=track,
             channel=channel,
         )
-        results = self._all((Recording(source, sample_rate) for source in sources), options, progress)
+        results = self._all((recording_of(source, sample_rate) for source in sources), options, progress)
         if errors := [result for result in results if isinstance(result, AudioError)]:
             raise BatchError(f"{len(errors)} of {len(results)} sources failed, the first: {errors[0]}", results)
         return [result for result in results if isinstance(result, Transcript)]
@@ -153,7 +152,7 @@ class Model:
         progress: Callable[[Progress], None] | None = None,
         sample_rate: int = SAMPLE_RATE,
     ) -> Transcript:
-        (result,) = self._all([Recording(source, sample_rate)], options, progress)
+        (result,) = self._all([recording_of(source, sample_rate)], options, progress)
         if isinstance(result, AudioError):
             raise result
         return result
@@ -162,20 +161,25 @@ class Model:
         self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
     ) -> list[Transcript | AudioError]:
         """Ctrl-C raises Interrupted, with the transcripts so far."""
-        return run.transcribe(self._ear(options), recordings, progress)
+        return self._run(recordings, options, progress).all()
 
     def _each(
         self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
     ) -> Iterator[Transcript | AudioError]:
         """Gives each result as soon as it is whole, and keeps none."""
-        return iter(run.Run(self._ear(options), recordings, progress))
+        return iter(self._run(recordings, options, progress))
+
+    def _run(
+        self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
+    ) -> Run:
+        return Run(self._recognizer(options), recordings, options, progress, self._unsupported_language_message)
 
     def _stream(
         self, options: TranscribeOptions, sample_rate: int = SAMPLE_RATE, latency: float | None = None
     ) -> Stream:
         if latency is not None and not 0 < latency <= LONGEST_LATENCY:
             raise ModelError(f"a latency of {latency} s is out of range; give up to {LONGEST_LATENCY:g} s")
-        return Stream(self._ear(options), sample_rate, latency)
+        return Stream(self._recognizer(options), sample_rate, latency)
 
     def _detect_language(
         self, source: Source, options: TranscribeOptions, sample_rate: int = SAMPLE_RATE
@@ -183,12 +187,11 @@ class Model:
         family = self._family
         if len(self.languages) == 1:
             return {self.languages[0]: 1.0}
-        chunks = Cutter(family.longest_seconds, family.chunk_seconds, pads=True).cut(Recording(source, sample_rate))
-        clips = (prepared(chunk, None)[0].samples for chunk in chunks)
-        clip = next((clip for clip in clips if clip.size >= TOO_SHORT), np.zeros(TOO_SHORT, np.float32))
+        blocks = recording_of(source, sample_rate).read(options.track, options.channel)
+        clip = self._recognizer(TranscribeOptions()).first_speech(blocks)
         return dict(sorted(family.detect_language(clip).items(), key=lambda item: -item[1]))
 
-    def _open_parts(self) -> tuple[Family, SpeechDetector]:
+    def _open_parts(self) -> tuple[Family, Vad]:
         if not (parts := self._parts):
             raise ModelError("this model is closed; load it again")
         return parts
@@ -197,14 +200,16 @@ class Model:
     def _family(self) -> Family:
         return self._open_parts()[0]
 
-    def _ear(self, options: TranscribeOptions) -> Ear:
-        return Ear(*self._open_parts(), self._family_options(options))
+    def _recognizer(self, options: TranscribeOptions) -> Recognizer:
+        is_given = options.language not in (None, "", "auto")
+        rejects_foreign = self._family.traits.rejects_foreign and bool(self.languages) and not is_given
+        return Recognizer(*self._open_parts(), self._family_options(options), rejects_foreign)
 
     def _family_options(self, options: TranscribeOptions) -> Options:
         """Refuses what this model cannot do."""
         spoken, prompt = self._language(options.language), options.prompt or ""
         target = self._target(options.translate, spoken) if options.translate else None
-        terms = self._vocabulary(options.vocabulary, prompt="" if self._family.takes_prompts else prompt) or None
+        terms = self._vocabulary(options.vocabulary, prompt="" if self._family.traits.takes_prompts else prompt) or None
         return Options(spoken, options.itn, terms, target, prompt, options.decoding)
 
     def _unsupported_language_message(self, name: str) -> str:

@@ -25,6 +25,7 @@ class Word:
     tokens: tuple[Token, ...] = field(default=(), compare=False, repr=False)  # not kept in JSON
     timed: bool = True  # False where the model gives no word times: it then has those of its whole segment
     channel: int | None = None  # counted through the recording's tracks; None where all speech is in one signal
+    language: str | None = field(default=None, compare=False, repr=False)  # as the model reports it; not kept in JSON
 
 
 @dataclass(frozen=True, slots=True)

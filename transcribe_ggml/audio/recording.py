@@ -1,13 +1,13 @@
-"""Any source as a stream of mono samples on its own timeline."""
+"""Any source as a stream of samples on its own timeline."""
 
 from __future__ import annotations
 
 import io
+import logging
 import os
-import re
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from itertools import chain, pairwise
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, cast
 
@@ -16,54 +16,87 @@ import numpy as np
 from ..errors import AudioError
 from ..ggml import Array
 from . import SAMPLE_RATE
-from .samples import ArrayReader, Resampler, mono
+from .samples import MAX_CHANNELS, ArrayReader, Gap, check_finite
 
 if TYPE_CHECKING:
     import av
 
+    from .reader import Part, Reader, Stream
+
+__all__ = ["Gap", "Recording", "Source"]
+
 Source: TypeAlias = "str | os.PathLike[str] | bytes | BinaryIO | Array | Recording"
-Gap = int  # this many samples have no sound
-JITTER = 0.05  # seconds by which a container's times may wander
-MOST_FAILURES = 1000  # in a row, after which nothing more is coming
-UNKNOWN_RIFF_SIZES = 0x7FFF_0000  # and up, which programs write to a pipe
-WITHOUT_GAPS = {"flac"}  # so that a gap is lost data
-GUESSED_DURATIONS = {"mp3", "aac", "ac3", "eac3", "dts", "amr"}  # FFmpeg works these out from a bit rate
+ADJOINING = 0.5  # seconds between damaged spans that count as one
+ROUNDING = SAMPLE_RATE // 1000  # spans are in whole milliseconds
+
+logger = logging.getLogger("transcribe_ggml")
+
+
+class NoSound(Exception):
+    """A part has no audio track."""
 
 
 class Recording:
-    """Iterate over it once. `sample_rate` is that of an array; files carry their own."""
+    """Read it once. `sample_rate` is that of an array; files carry their own."""
 
     def __init__(self, source: Source, sample_rate: int = SAMPLE_RATE) -> None:
         self.source, self.sample_rate = source, sample_rate
         self.name = (
             os.fspath(source) if isinstance(source, str | os.PathLike) else str(getattr(source, "name", "the audio"))
         )
-        self.expected: float | None = None  # seconds, known once the first block is out
-        self.damage: list[tuple[float, float]] = []
-        self.watch: Callable[[Array | Gap], None] | None = None  # sees a file's channels before they are mixed
-        self._time = 0.0  # at the end of what is decoded
-        self._riff_size = 0
+        self.expected: float | None = None  # seconds, known once the first block is out; it may be an estimate
+        self.damage: list[tuple[float, float]] = []  # a span of no length marks a loss of unknown length
+        self._samples = 0  # given so far
+        self._warned: set[str] = set()
 
-    def __iter__(self) -> Iterator[Array | Gap]:
-        if isinstance(inner := self.source, Recording):  # of a subclass, which watches or trims what it reads
-            self.name, self.damage, inner.watch = inner.name, inner.damage, inner.watch or self.watch
-            for block in inner:
-                self.expected = inner.expected
-                yield block
-            return
-        if isinstance(self.source, np.ndarray):
-            reader = ArrayReader(self.sample_rate)
-            self.expected = max(self.source.shape, default=0) / self.sample_rate
-            yield from reader.feed(self.source, last=True)
-            return
+    def read(self, track: int | None = None, channel: int | None = None) -> Iterator[Array | Gap]:
+        """Blocks of [channels, samples], with the channels of all tracks that sound together, and gaps between them.
+
+        `track` and `channel` choose one, counted from 0. Where a stream restarts without it, the rest is a gap.
+        """
+        checked = False
+        for block in self._array(track) if isinstance(self.source, np.ndarray) else self._file(track):
+            if not isinstance(block, Gap):
+                self._check_channels(len(block))
+                if channel is not None:
+                    if not checked:
+                        self._check_choice("channel", channel, len(block))
+                    block, checked = block[channel : channel + 1] if channel < len(block) else block.shape[1], True
+            yield block
+
+    def _array(self, track: int | None) -> Iterator[Array]:
+        samples = cast(Array, self.source)
+        self._check_choice("track", track or 0, 1)
+        reader = ArrayReader(self.sample_rate)
+        self.expected = max(samples.shape, default=0) / self.sample_rate
+        yield from reader.feed(samples, last=True)
+
+    def _file(self, track: int | None) -> Iterator[Array | Gap]:
         import av  # slow to import, and callers with arrays never need it
+
+        from .containers import parts
 
         try:
             with ExitStack() as stack:
-                for block in self._blocks(stack.enter_context(self._container(stack))):
-                    if self.watch:
-                        self.watch(block)
-                    yield block if isinstance(block, Gap) else mono(block, self.name)
+                reader, failure = self._reader(stack), None
+                for part in parts(reader, self._probe):
+                    if self.damage and (lost := round(self.damage[-1][1] * SAMPLE_RATE) - self._samples) > ROUNDING:
+                        self._samples += lost
+                        yield lost
+                    try:
+                        yield from self._part(part, reader, track)
+                    except (av.FFmpegError, NoSound) as error:  # it costs only this part
+                        failure, end = failure or error, self._samples / SAMPLE_RATE
+                        if part.is_last and not self._samples:
+                            part.file.check()
+                            break
+                        part.finish()
+                        if not isinstance(error, NoSound):
+                            self._note(end, end + part.lost_seconds, f"a part cannot be decoded ({error.strerror})")
+                if failure and not self._samples:
+                    raise failure
+        except NoSound:
+            raise AudioError(f"{self.name} has no sound track; give a file that has one") from None
         except av.FFmpegError as error:
             raise AudioError(
                 f"{self.name} is not audio that FFmpeg can decode ({error.strerror}); check that it plays"
@@ -71,8 +104,8 @@ class Recording:
         except OSError as error:
             raise AudioError(f"cannot read {self.name}: {error.strerror or error}; check the path") from error
 
-    def _container(self, stack: ExitStack) -> av.container.InputContainer:
-        import av
+    def _reader(self, stack: ExitStack) -> Reader:
+        from .reader import Reader
 
         file: Any = self.source
         if isinstance(file, str | os.PathLike):
@@ -81,126 +114,112 @@ class Recording:
             file = io.BytesIO(file)
         if not hasattr(file, "read") or isinstance(file, io.TextIOBase):
             raise AudioError(f"cannot take {type(file).__name__} as audio; give a path, bytes, binary file or array")
-        start = file.tell() if getattr(file, "seekable", bool)() else None
-        head = file.read(12)
-        if not head:
+        reader = Reader(file, stack)
+        if not reader.peek(1):
             raise AudioError(f"{self.name} is empty; record or copy it again")
-        if head.startswith(b"RIFF") and (size := int.from_bytes(head[4:8], "little")) < UNKNOWN_RIFF_SIZES:
-            self._riff_size = size  # FFmpeg does not mind when a WAV is shorter than its header says
-        if start == 0:
-            file.seek(0)
-        else:
-            file = stack.enter_context(Rejoined(head, file))
-            if head[4:8] == b"ftyp":  # MP4 may keep its index at the end, which cannot be reached in a pipe
-                file = file.spooled(stack)
+        return reader
+
+    def _open(self, file: Stream, format: str | None = None) -> av.container.InputContainer:
+        import av
+
         # With no protocol allowed, a playlist cannot make FFmpeg open anything but the file that we hand it.
         options: dict[str, Any] = {"container_options": {"protocol_whitelist": "none"}}
         if int(av.__version__.partition(".")[0]) < 19:  # these raise on a tag that is not UTF-8
             options["metadata_errors"] = "ignore"
-        return cast("av.container.InputContainer", av.open(file, "r", **options))
+        if hasattr(file, "seek"):  # fewer calls; a pipe's reader would wait for it to fill
+            options["buffer_size"] = 1 << 17
+        file.name = self.name
+        return cast("av.container.InputContainer", av.open(cast(BinaryIO, file), "r", format, **options))
 
-    def _blocks(self, container: av.container.InputContainer) -> Iterator[Array | Gap]:
-        if not container.streams.audio:
-            raise AudioError(f"{self.name} has no sound track; give a file that has one")
-        stream = cast("av.AudioStream", container.streams.best("audio") or container.streams.audio[0])
-        self.expected = container.duration / 1e6 if container.duration else None
-        origin, resampler = (container.start_time or 0) / 1e6, Resampler()
-        frames = ((frame, frame.time) for frame in self._frames(container, stream))
-        for (frame, time), (_, following) in pairwise(chain(frames, [(None, None)])):
-            assert frame
-            ahead = 0 if time is None else time - origin - self._time
-            if abs(ahead) > JITTER and following is not None and time is not None and 0 <= following - time < 1:
-                if ahead < 0:  # joined files start their clocks again
-                    origin += ahead
-                else:
-                    yield from resampler.flush()
-                    yield round(ahead * SAMPLE_RATE)
-                    if self._time and container.format.name in WITHOUT_GAPS:
-                        self._note_damage()
-                    self._extend_damage(self._time + ahead)
-                    self._time += ahead
-            self._time += frame.samples / frame.sample_rate
-            yield from resampler.feed(frame)
-        yield from resampler.flush()
-
-        declared = declared_end(container, stream) - origin
-        if (container.size or 0) > 0 and (self._time + 1 < declared or (container.size or 0) + 8 < self._riff_size):
-            self._note_damage()
-            self._extend_damage(max(declared, self._time))
-
-    def _frames(self, container: av.container.InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
-        """Steps over damaged packets, so that they cost only their own sound."""
+    def _probe(self, head: bytes) -> str:
         import av
 
-        failures, decoded, first_error = 0, False, None
-        while failures < MOST_FAILURES:
-            try:
-                for packet in container.demux(stream):
-                    if packet.is_corrupt and container.format.name != "wav":  # a WAV's last packet is just short
-                        self._note_damage()
-                    try:
-                        for frame in packet.decode():
-                            failures, decoded = 0, True
-                            yield frame
-                    except av.FFmpegError as error:
-                        first_error = first_error or error
-                        self._note_damage()
-                break
-            except av.FFmpegError as error:
-                failures, first_error = failures + 1, first_error or error
-                self._note_damage()
-        if first_error and not decoded:
-            raise first_error
+        from .reader import Stream
 
-    def _note_damage(self) -> None:
-        if not self._extend_damage(self._time):
-            self.damage.append((round(self._time, 3), round(self._time, 3)))
-
-    def _extend_damage(self, end: float) -> bool:
-        """If the last damage reaches to about here."""
-        if adjoins := bool(self.damage) and self._time - self.damage[-1][1] < 1:
-            self.damage[-1] = (self.damage[-1][0], round(end, 3))
-        return adjoins
-
-
-def declared_end(container: av.container.InputContainer, stream: av.AudioStream) -> float:
-    """Where the file says that its sound ends, or 0."""
-    if container.format.name in GUESSED_DURATIONS:
-        return 0
-    if stream.duration and stream.time_base:
-        return float((stream.duration + (stream.start_time or 0)) * stream.time_base)
-    if tag := re.fullmatch(r"(\d+):(\d+):(\d+)[.\d]*", stream.metadata.get("DURATION", "")):  # Matroska's
-        return 3600 * int(tag[1]) + 60 * int(tag[2]) + int(tag[3])
-    return 0
-
-
-class Rejoined(io.RawIOBase):
-    """A stream that cannot seek, with the bytes that were already taken from it put back."""
-
-    def __init__(self, head: bytes, rest: BinaryIO) -> None:
-        self.head, self.rest = head, rest
-        self.failure: BaseException | None = None
-
-    def read(self, size: int = -1) -> bytes:
-        head, self.head = self.head[:size], self.head[size:]
         try:
-            return b"" if self.failure else head or self.rest.read(size)
-        except BaseException as error:  # FFmpeg would swallow Ctrl-C and read on, so it gets an end of file for now
-            self.failure = error
-            return b""
+            with self._open(Stream([head])) as container:
+                return container.format.name
+        except av.FFmpegError:
+            return ""
 
-    def __exit__(self, *error: object) -> None:
-        if self.failure:
-            raise self.failure
+    def _part(self, part: Part, reader: Reader, track: int | None) -> Iterator[Array | Gap]:
+        import av
 
-    def readable(self) -> bool:
-        return True
+        from .demux import Demuxer
+        from .tracks import choose
 
-    def spooled(self, stack: ExitStack) -> BinaryIO:
-        import shutil
-        import tempfile
+        offset = self._samples / SAMPLE_RATE
+        with self._open(part.file, part.format) as container:
+            if not (streams := container.streams.audio):
+                raise NoSound
+            if not self._samples:
+                self._check_choice("track", track or 0, len(streams))
+            absent = track is not None and track >= len(streams)
+            used = choose(streams, self._warn) if track is None else [0 if absent else track]
+            if not used or not streams[used[0]].codec_context:
+                raise av.error.DecoderNotFoundError(0, "it has no decoder for this codec")
+            self._check_channels(sum(streams[index].codec_context.channels for index in used))
+            self._expect(part, container, reader)
 
-        file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(self, file)
-        file.seek(0)
-        return cast(BinaryIO, file)
+            def note(start: float, end: float, reason: str) -> None:
+                self._note(offset + start, offset + end, reason)
+
+            demuxer = Demuxer(part, container, [streams[index] for index in used], note)
+            for block in demuxer.blocks():
+                size = block if isinstance(block, Gap) else check_finite(block, self.name).shape[1]
+                self._samples += size
+                yield size if absent else block
+            if demuxer.error and not demuxer.stacker.position:
+                raise demuxer.error
+            for index, decoded in zip(used, demuxer.tracks, strict=True):
+                if decoded.fault and not decoded.seconds:
+                    self._warn(f"has sound that FFmpeg cannot decode; track {index} is silent")
+            part.finish()
+            for span in demuxer.lost_ends():
+                note(*span)
+
+    def _expect(self, part: Part, container: av.container.InputContainer, reader: Reader) -> None:
+        import av
+
+        from .reader import Window
+
+        seconds = (container.duration or 0) / 1e6
+        if part.sound_bytes is not None:
+            bit_rate = container.streams.audio[0].codec_context.bit_rate
+            seconds = 8 * part.sound_bytes / bit_rate if bit_rate else 0
+        elif not seconds and not self._samples and reader.seekable:  # FFmpeg finds it by seeking to the end
+            file = Window(reader, reader.start, reader.size())
+            with suppress(av.FFmpegError), self._open(file) as whole:
+                seconds = (whole.duration or 0) / 1e6
+            file.check()
+        if seconds > 0:
+            self.expected = max(self.expected or 0, self._samples / SAMPLE_RATE + seconds)
+
+    def _note(self, start: float, end: float, reason: str) -> None:
+        start, end = round(start, 3), round(end, 3)
+        span = f"from {start:.2f} to {end:.2f} s" if end > start else f"at {start:.2f} s, for an unknown length"
+        logger.info("%s is damaged %s: %s", self.name, span, reason)
+        first = last = bisect_left(self.damage, start - ADJOINING, key=lambda span: span[1])
+        while last < len(self.damage) and self.damage[last][0] <= end + ADJOINING:
+            start, end, last = min(start, self.damage[last][0]), max(end, self.damage[last][1]), last + 1
+        self.damage[first:last] = [(start, end)]
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:  # each part would repeat it
+            self._warned.add(message)
+            logger.warning("%s %s", self.name, message)
+
+    def _check_choice(self, kind: str, index: int, count: int) -> None:
+        if not 0 <= index < count:
+            raise AudioError(
+                f"{self.name} has {count} {'audio ' * (kind == 'track')}{kind}{'s' * (count != 1)}, "
+                f"so there is no {kind} {index}; they are counted from 0"
+            )
+
+    def _check_channels(self, count: int) -> None:
+        if count > MAX_CHANNELS:
+            raise AudioError(f"{self.name} has {count} channels, over the limit of {MAX_CHANNELS}; choose a --track")
+
+
+def recording_of(source: Source, sample_rate: int = SAMPLE_RATE) -> Recording:
+    return source if isinstance(source, Recording) else Recording(source, sample_rate)

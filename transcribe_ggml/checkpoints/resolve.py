@@ -22,7 +22,7 @@ ModelName = str | os.PathLike[str]
 
 def aliases() -> dict[str, Alias]:
     """The default first, and the families that time their words before those that do not."""
-    ranked = sorted(families(), key=lambda family: (not family.times_words, family.architecture))
+    ranked = sorted(families(), key=lambda family: (not family.traits.word_times, family.architecture))
     return {name: alias for family in ranked for name, alias in family.aliases.items()}
 
 

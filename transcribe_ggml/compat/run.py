@@ -54,9 +54,7 @@ def transcribe(
     excerpt.watch = channels.note if parameters.diarize else None
 
     def speaker(segment: Segment) -> str:
-        if segment.channel is None:
-            return channels.speaker(segment.t0, segment.t1)
-        return str(segment.channel) if segment.channel in (0, 1) else "?"  # whisper.cpp's clients know no others
+        return channels.speaker(segment.t0, segment.t1, segment.channel)
 
     def report(update: Progress) -> None:
         new = list(wrapped(update.segments, parameters))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..audio import SAMPLE_RATE
-from ..audio.recording import Recording, Source
+from ..audio.recording import Source, recording_of
 from ..errors import FormatError
 from ..options import LoadOptions, TranscribeOptions
 from ..transcript import Progress
@@ -80,8 +80,10 @@ def run_comparison(
         for runner in reversed(runners) if turn % 2 else runners:
             runner.time()
 
-    recording = Recording(source, sample_rate)
-    layers = tap_errors(first.model._family, second.model._family, recording, first.model._family_options(options))
+    blocks = recording_of(source, sample_rate).read(options.track, options.channel)
+    recognizer = first.model._recognizer(options)
+    clips = (clip.samples for clip in recognizer.clips(blocks))
+    layers = tap_errors(recognizer.family, second.model._family, clips, recognizer.options)
     sides = first.side(), second.side()
     tolerance = rounding(*sides) if tolerance is None else tolerance
     return Comparison(

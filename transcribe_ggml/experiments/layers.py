@@ -2,19 +2,15 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import ggml
-from ..audio.recording import Recording
 from ..families.base import Family, Options
 from ..ggml import Array
-from ..pipeline.batching import TOO_SHORT
-from ..pipeline.chunks import Cutter
-from ..pipeline.hearing import prepared
 from .intercept import intercepted, name_of
 
 JUMP = 3  # rounding errors add up from layer to layer, but not this fast
@@ -69,7 +65,7 @@ def matrices(family: Family) -> dict[str, tuple[int, ...]]:
     return {name: x.shape for name, x in family.weights._tensors.items() if name.endswith(".weight")}
 
 
-def tap_errors(a: Family, b: Family, recording: Recording, options: Options) -> dict[str, float]:
+def tap_errors(a: Family, b: Family, clips: Iterable[Array], options: Options) -> dict[str, float]:
     """Each tap's relative error over the whole recording, holding one chunk's taps at a time.
 
     Empty for different networks, whose taps have nothing in common even where their names do.
@@ -78,13 +74,11 @@ def tap_errors(a: Family, b: Family, recording: Recording, options: Options) -> 
         return {}
     with ggml.recording() as taps:
         lockstep = Lockstep(taps)
-        for chunk in Cutter(a.chunk_seconds, a.chunk_seconds).cut(recording):
-            samples = prepared(chunk, None)[0].samples
-            if samples.size >= TOO_SHORT:
-                for family, role in ((a, lockstep.lead), (b, lockstep.follow)):
-                    with intercepted(family.backend, "run", role):
-                        family.recognize([samples], options)
-                lockstep.runs.clear()
+        for samples in clips:
+            for family, role in ((a, lockstep.lead), (b, lockstep.follow)):
+                with intercepted(family.backend, "run", role):
+                    family.recognize([samples], options)
+            lockstep.runs.clear()
     return lockstep.errors()
 
 

@@ -11,7 +11,7 @@ from ..decoding.autoregressive import Decoder
 from ..ggml import Array, Backend, GgufFile
 from ..nn import language_model
 from ..nn.lengths import padded
-from .base import Family, Options, Recognition, section
+from .base import GENERATING, Family, Options, Recognition, section
 from .generating import generated, open_session, plain_filters
 
 MOST_TERM_TOKENS = 512  # every chunk pays for them; terms beyond these still correct the text afterwards
@@ -66,8 +66,7 @@ class AudioLanguageModel(Family):
 
     prefix: ClassVar[str]  # of its keys
     ends: ClassVar[tuple[str, ...]]  # the tokens that end an answer
-    times_words = False
-    longest_seconds, chunk_seconds = 30, 15
+    traits = GENERATING
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -80,17 +80,47 @@ class Options:
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What the pipeline needs to know of a family. Levels are the speech's, in dBFS."""
+
+    chunk_seconds: float = 20  # the length that it is most accurate at; every longer recording is cut
+    good_levels: tuple[float, float] = (-44, 0)  # which are left as they are
+    best_level: float = -20  # to which the others are brought
+    clean_level: float | None = None  # to which speech without noise is brought,
+    clean_tolerance: float = 0  # if it is further than this from it
+    retry_levels: tuple[float, ...] = (-20, -34)  # at which missed speech is tried again, in turn
+    doubt: float = 3  # a word accounts for speech as its confidence to this power, so that garbled speech is retried
+    word_times: bool = True  # False where its tokens' frames mean nothing
+    autoregressive: bool = False  # so that a batch saves time, and costs much memory
+    pads_clips: bool = False  # so that a short one costs as much as the longest
+    skips_speech: bool = False  # it may end early, or leap over a sentence, however clear
+    takes_prompts: bool = False
+    rejects_foreign: bool = False  # its confidence is known to tell a language that it lacks from hard speech
+
+
+GENERATING = Traits(chunk_seconds=15, retry_levels=(-20,), word_times=False, autoregressive=True)
+
+
+class Split(NamedTuple):
+    """A clip must be recognized in two parts. The cut belongs between these shares of its length."""
+
+    reason: str
+    earliest: float = 1 / 3
+    latest: float = 2 / 3
+
+
+@dataclass(frozen=True)
 class Recognition:
     tokens: list[Token]
     evidence: Evidence | None = None  # given where there is a vocabulary
     language: str | None = None
     emotion: str | None = None
     event: str | None = None
-    is_whole: bool = True  # False where generating did not end, and the clip must be heard in parts
-    is_doubtful: bool = False  # the model suspects that nobody speaks, however sure it is of its words
+    split: Split | None = None
+    suspects_silence: bool = False  # however sure the model is of its words
 
 
-class Listener(Protocol):
+class StreamingDecoder(Protocol):
     """Takes a recording piece by piece, and gives each token once."""
 
     def feed(self, samples: Array, last: bool) -> list[Token]: ...
@@ -104,13 +134,9 @@ class Family(ABC):
 
     frame_seconds: float  # between two encoder frames
     subsampling = 1  # frames of features in one of the encoder's
-    longest_seconds: float = 64  # that one pass transcribes well
-    chunk_seconds: float = 20  # that a longer recording is cut to
-    pads_clips = False  # so that a short one costs as much as the longest
-    skips_speech = False  # it may end early, or leap over a sentence
-    takes_prompts = translates = False
+    traits = Traits()
+    translates = False
     targets: tuple[str, ...] = ("en",)  # of translation, if it `translates`
-    times_words = True  # False where its tokens' frames mean nothing
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         self.backend, self.metadata = backend, file.metadata
@@ -154,7 +180,7 @@ class Family(ABC):
     def detect_language(self, clip: Array) -> dict[str, float]:
         raise ModelError("this model gives no probabilities for languages; use a multilingual Whisper")
 
-    def listen(self, options: Options, latency: float | None) -> Listener | None:
+    def streaming_decoder(self, options: Options, latency: float | None) -> StreamingDecoder | None:
         """None unless the model was trained to stream."""
         return None
 

@@ -1,5 +1,6 @@
 """NVIDIA's Canary, which also translates from English and into it."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from ..ggml import Backend, GgufFile
@@ -13,6 +14,7 @@ CONTROLS = "startofcontext startoftranscript endoftext pnc nopnc noitn notimesta
 
 class Canary(Multitask):
     architecture, prefix = "canary", "stt.canary"
+    traits = replace(Multitask.traits, rejects_foreign=True)
     model_types = ("canary", "EncDecMultiTaskModel")
     aliases: ClassVar = {
         "canary": Alias("nvidia/canary-1b-v2", nemo.EUROPEAN, 0.98e9, "CC-BY-4.0"),

@@ -1,7 +1,8 @@
 """What the families that generate their text have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 
@@ -13,19 +14,63 @@ from ..decoding.questions import SPARE_SLOTS, weigh
 from ..decoding.search import BANNED, Filters, Task, generate, slots_for
 from ..ggml import Array, Backend
 from ..text.tokenizer import Tokenizer
-from .base import Options, Recognition
+from .base import Options, Recognition, Split
 
 TOKENS_PER_SECOND, SPARE_TOKENS = 30, 16  # fast speech in a script that is spelled byte by byte
 SHORTEST_CUT = 6 * SAMPLE_RATE
-EXPECTED_LANGUAGE_ODDS = 30  # a few seconds say little of their language; the rest of the recording says more
+# By a clip's seconds. A few say little of their language; more can overrule the recording's, but an accent must not.
+EXPECTED_LANGUAGE_ODDS = {4: 30, 10: 5}
+SURE_OF_ONE_LANGUAGE = 0.98  # the probability from which a clip is not searched for a second
+CHANGE_PROBABILITY, CHANGE_ODDS = 0.6, 10  # that each of two windows gives its language, and over the other's
+LANGUAGE_WINDOW = 4 * SAMPLE_RATE
+
+Odds = Mapping[str, float]
 
 
 def most_tokens(clip: Array) -> int:
     return SPARE_TOKENS + TOKENS_PER_SECOND * clip.size // SAMPLE_RATE
 
 
-def likeliest_language(odds: Mapping[str, float], expected: str | None) -> str:
-    return max(odds, key=lambda code: odds[code] * (EXPECTED_LANGUAGE_ODDS if code == expected else 1))
+def likeliest_language(odds: Odds, expected: str | None = None, samples: int = 0) -> str:
+    favour = np.interp(samples / SAMPLE_RATE, [*EXPECTED_LANGUAGE_ODDS], [*EXPECTED_LANGUAGE_ODDS.values()])
+    return max(odds, key=lambda code: odds[code] * (favour if code == expected else 1))
+
+
+def language_changes(
+    session: Session,
+    clips: Sequence[Array],
+    frames: Sequence[int],
+    odds: Sequence[Odds],
+    detect: Callable[[], Iterable[Odds]],
+) -> list[Split | None]:
+    """Where each clip changes its language, since the decoder would translate or drop one part.
+
+    `detect` gives the odds again while cross-attention sees one window of a clip's `frames`, and its padding.
+    """
+    counts = [
+        round(clip.size / LANGUAGE_WINDOW) if own and max(own.values()) < SURE_OF_ONE_LANGUAGE else 0
+        for clip, own in zip(clips, odds, strict=True)
+    ]
+    found: list[list[tuple[float, Odds]]] = [[] for _ in clips]  # for the middle of each sure window
+    assert session.heard is not None
+    whole, shares = session.heard, np.arange(session.heard.shape[2]) / np.reshape(frames, (-1, 1, 1))
+    for window in range(max(counts) if max(counts) > 1 else 0):
+        session.heard = whole & ((np.floor(shares * np.reshape(counts, (-1, 1, 1))) == window) | (shares >= 1))
+        session.heard |= whole & np.reshape([window >= count for count in counts], (-1, 1, 1))
+        for own, count, sure in zip(detect(), counts, found, strict=True):
+            if window < count and max(own.values(), default=0) >= CHANGE_PROBABILITY:
+                sure.append(((window + 0.5) / count, own))
+    session.heard = whole
+    return [first_change(sure) for sure in found]
+
+
+def first_change(windows: Sequence[tuple[float, Odds]]) -> Split | None:
+    """Between the nearest two windows that disagree."""
+    for (start, early), (end, late) in sorted(combinations(windows, 2), key=lambda pair: pair[1][0] - pair[0][0]):
+        a, b = likeliest_language(early), likeliest_language(late)
+        if early[a] > CHANGE_ODDS * early[b] and late[b] > CHANGE_ODDS * late[a]:
+            return Split(f"it changes from {a} to {b}", start, end)
+    return None
 
 
 def open_session(backend: Backend, decoder: Decoder, clips: Sequence[Array], prompt: int, options: Options) -> Session:
@@ -55,7 +100,7 @@ def generated(
     results = []
     for clip, (h, attention) in enumerate(zip(found, maps, strict=True)):
         if h is None:
-            results.append(Recognition([], is_whole=False))
+            results.append(Recognition([], split=Split("its text did not end")))
             continue
         spans = align(attention) if attention.size else [(0, 0)] * len(h.tokens)
         tokens = [Token(token, *span, p) for token, span, p in zip(h.text, spans, h.probabilities, strict=False)]

@@ -13,7 +13,7 @@ from ..nn import granite
 from ..nn.layers import linear
 from ..nn.lengths import Lengths
 from ..text.tokenizer import describe_tokenizer
-from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, prefixed, renamed, section
+from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, Traits, prefixed, renamed, section
 
 LANGUAGES = ("en", "fr", "de", "es", "pt", "it", "ja")
 STACKED_FRAMES = 2
@@ -38,7 +38,7 @@ class Granite5(Family):
     aliases: ClassVar = {
         "granite-5": Alias("ibm-granite/granite-speech-5.0-470m-turboctc", LANGUAGES, 0.47e9, "Apache-2.0"),
     }
-    chunk_seconds = 15
+    traits = Traits(chunk_seconds=19, clean_level=-20, clean_tolerance=10, rejects_foreign=True)
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)

@@ -20,6 +20,7 @@ from ..nn.transformer import NemoTextDecoder
 from ..text.tokenizer import describe_sentencepiece, describe_tokenizer
 from . import nemo
 from .base import (
+    GENERATING,
     Checkpoint,
     Family,
     Options,
@@ -31,12 +32,13 @@ from .base import (
     require_english,
     section,
 )
-from .generating import generated, likeliest_language, open_session, plain_filters
+from .generating import generated, language_changes, likeliest_language, open_session, plain_filters
 
 OPENING = ("<|startofcontext|>", "<|startoftranscript|>", "<|emo:undefined|>")
 PLAIN_TEXT = ("<|noitn|>", "<|notimestamp|>", "<|nodiarize|>")
 END = "<|endoftext|>"
 LONGEST_PROMPT = 10
+LONGEST_CLIP = 30  # seconds
 NAMES_A_LANGUAGE = 0.5  # the probability of all its languages together
 
 # From NeMo's names and from transformers'.
@@ -65,8 +67,7 @@ TENSOR_NAMES = {
 class Multitask(Family):
     prefix: ClassVar[str]  # of its keys
     spells_no_context = True  # as a space, which a tokenizer joined from one for each language does not
-    times_words = False
-    longest_seconds, chunk_seconds = 30, 15
+    traits = GENERATING
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
@@ -78,7 +79,7 @@ class Multitask(Family):
         self.frame_seconds = self.features.mel.hop * conformer.SUBSAMPLING / SAMPLE_RATE
         text = NemoTextDecoder(self.weights.dec, own("decoder.n_layers"), own("decoder.n_heads"), ggml.relu)
         self.tokenizer.require(text.classes)
-        self.decoder = Decoder(text, math.ceil(self.longest_seconds / self.frame_seconds) + 1)
+        self.decoder = Decoder(text, math.ceil(LONGEST_CLIP / self.frame_seconds) + 1)
         space = [self.tokenizer.pieces.index("▁")] if self.spells_no_context else []
         self.opening = space + self.tokenizer.named(*OPENING)
         self.language_tokens = self.tokenizer.named(*(f"<|{code}|>" for code in self.languages))
@@ -88,7 +89,7 @@ class Multitask(Family):
         x = conformer.encoder(w, tap("features", features), Lengths(features.shape[1], counts), self.config)
         return linear(w.proj, x) if "proj.weight" in w else x
 
-    def listened(self, clips: Sequence[Array], options: Options) -> Session:
+    def encoded(self, clips: Sequence[Array], options: Options) -> Session:
         features = [self.features(clip) for clip in clips]
         session = open_session(self.backend, self.decoder, clips, LONGEST_PROMPT, options)
         session.listen(
@@ -105,10 +106,10 @@ class Multitask(Family):
         ]
 
     def detect_language(self, clip: Array) -> dict[str, float]:
-        return self.language_odds(self.listened([clip], Options()))[0] or super().detect_language(clip)
+        return self.language_odds(self.encoded([clip], Options()))[0] or super().detect_language(clip)
 
-    def spoken(self, odds: dict[str, float], expected: str | None, options: Options) -> str:
-        language = likeliest_language(odds, expected) if odds else expected or "en"
+    def spoken(self, odds: dict[str, float], expected: str | None, clip: Array, options: Options) -> str:
+        language = likeliest_language(odds, expected, clip.size) if odds else expected or "en"
         if options.translate and not expected:  # later on, one chunk's language must not cost the whole recording
             require_english(language, options.translate)
         return language
@@ -118,18 +119,19 @@ class Multitask(Family):
         return self.opening + self.tokenizer.named(*(f"<|{name}|>" for name in settings), *PLAIN_TEXT)
 
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
-        session, network = self.listened(clips, options), self.decoder.network
+        session, network = self.encoded(clips, options), self.decoder.network
         expected = options.expected or [None] * len(clips)
-        if options.language:
-            languages = [options.language] * len(clips)
-        else:
-            languages = [
-                self.spoken(*pair, options) for pair in zip(self.language_odds(session), expected, strict=True)
-            ]
+        odds = [{options.language: 1.0}] * len(clips) if options.language else self.language_odds(session)
+        languages = [options.language or self.spoken(*own, options) for own in zip(odds, expected, clips, strict=True)]
+        frames = [self.config.output_frames(clip.size // self.features.mel.hop) for clip in clips]
+        changes = language_changes(session, clips, frames, odds, lambda: self.language_odds(session))
         prompts = [network.embed(self.prompt(language, options)) for language in languages]
         filters = plain_filters(self.tokenizer, network.classes, self.tokenizer.named(END), options)
         results = generated(session, clips, prompts, filters, options)
-        return [replace(result, language=language) for result, language in zip(results, languages, strict=True)]
+        return [
+            replace(result, language=language, split=change or result.split)
+            for result, language, change in zip(results, languages, changes, strict=True)
+        ]
 
 
 class DecoderShape(NamedTuple):

@@ -24,9 +24,10 @@ from .base import (
     Checkpoint,
     Contents,
     Family,
-    Listener,
     Options,
     Recognition,
+    StreamingDecoder,
+    Traits,
     prefixed,
     processor_of,
     renamed,
@@ -34,6 +35,9 @@ from .base import (
 )
 
 UNLIMITED = 1 << 10  # frames of context, which is more than a chunk of audio has
+# dBFS. So low, the quiet moments sink under the features' floor, and it drops fewer words; it may drop all, and a still
+# lower level then frees it. Float weights are the reference in experiments, so they get a usual level as it is.
+CLEAN_LEVEL, RETRY_LEVELS = -40, (-54, -40, -20)
 
 
 def attention_span(style: str, left: int, right: int) -> Span | None:
@@ -56,6 +60,7 @@ class Parakeet(Family):
         "nemotron-streaming": Alias("nvidia/nemotron-speech-streaming-en-0.6b", ("en",), 0.62e9, "NVIDIA Open Model"),
     }
     subsampling = conformer.SUBSAMPLING
+    traits = Traits(chunk_seconds=30, best_level=-30, retry_levels=RETRY_LEVELS, rejects_foreign=True)
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
@@ -79,6 +84,8 @@ class Parakeet(Family):
         )
         self.features = nemo.features(file.metadata)
         self.frame_seconds = self.features.mel.hop * conformer.SUBSAMPLING / SAMPLE_RATE
+        if self.features.normalized and any(x.is_quantized for x in file.tensors.values()):
+            self.traits = replace(self.traits, clean_level=CLEAN_LEVEL)
         self.transducer = None
         if own("head_kind", "tdt") != "ctc":
             self.transducer = Transducer(
@@ -115,7 +122,7 @@ class Parakeet(Family):
             for tokens, clip, h in zip(found, encoded, hypotheses, strict=True)
         ]
 
-    def listen(self, options: Options, latency: float | None) -> Listener | None:
+    def streaming_decoder(self, options: Options, latency: float | None) -> StreamingDecoder | None:
         if not (self.transducer and self.streaming_spans):
             return None
         spans = {round(span.chunk * self.frame_seconds, 3): span for span in self.streaming_spans}
@@ -123,7 +130,7 @@ class Parakeet(Family):
             raise ModelError(f"this model was not trained for a latency of {latency} s; choose from {sorted(spans)}")
         config = replace(self.config, span=self.streaming_spans[0] if latency is None else spans[latency])
         encoder = ConformerStream(self.backend, self.weights.enc, config, self.features, self.transducer.project)
-        return TransducerListener(encoder, self.transducer)
+        return StreamingTransducer(encoder, self.transducer)
 
     @staticmethod
     def convert(checkpoint: Checkpoint) -> Contents:
@@ -145,7 +152,7 @@ class Parakeet(Family):
         return Contents(metadata | settings, tensors)
 
 
-class TransducerListener:
+class StreamingTransducer:
     def __init__(self, encoder: ConformerStream, transducer: Transducer) -> None:
         self.encoder, self.transducer, self.hypothesis = encoder, transducer, transducer.start()
 

@@ -27,7 +27,6 @@ class SenseVoice(Family):
     architecture = "sensevoice"
     model_types = ("SenseVoiceSmall",)
     aliases: ClassVar = {"sensevoice": Alias("FunAudioLLM/SenseVoiceSmall", (*LANGUAGE_ROWS,), 0.23e9, "FunASR Model")}
-    longest_seconds = 30
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)

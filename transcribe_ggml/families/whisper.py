@@ -18,8 +18,8 @@ from ..nn.layers import convolution, layer_norm
 from ..nn.transformer import TextDecoder, encoder_block
 from ..text.languages import LANGUAGE_NAMES
 from ..text.tokenizer import Tokenizer, describe_tokenizer
-from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, prefixed, renamed, section
-from .generating import generated, likeliest_language, open_session
+from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, Traits, prefixed, renamed, section
+from .generating import Odds, generated, language_changes, likeliest_language, open_session
 
 FFT_SIZE, HOP, FLOOR_DECADES = 400, 160, 8
 SHORTEST_WINDOW = 8  # seconds, for chunks to overlap in
@@ -99,15 +99,23 @@ class Whisper(Family):
     model_types = ("whisper",)
     aliases: ClassVar = published()
     frame_seconds = 2 * HOP / SAMPLE_RATE
-    takes_prompts = pads_clips = skips_speech = True
+    traits = Traits(
+        retry_levels=(-20,),
+        doubt=1,
+        autoregressive=True,
+        pads_clips=True,
+        skips_speech=True,
+        takes_prompts=True,
+    )
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
         own, w = section(file.metadata, "stt.whisper"), self.weights
         self.layers, self.heads = own("encoder.n_layers"), own("encoder.n_heads")
         self.frames = w.enc.pos_emb.weight.shape[0]
-        self.longest_seconds = self.chunk_seconds = self.frames * self.frame_seconds
-        if self.longest_seconds < SHORTEST_WINDOW:
+        window = self.frames * self.frame_seconds
+        self.traits = replace(self.traits, chunk_seconds=window)
+        if window < SHORTEST_WINDOW:
             raise ValueError(f"it hears under {SHORTEST_WINDOW} s at a time")
         self.mel = MelSpectrogram(w.frontend.tensor("window").numpy(), w.frontend.tensor("mel_filterbank").numpy(), HOP)
 
@@ -142,21 +150,21 @@ class Whisper(Family):
     def network(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
         return encoder(self.weights.enc, tap("features", features), self.layers, self.heads)
 
-    def listened(self, clips: Sequence[Array], options: Options, prompt: int) -> tuple[Session, Array]:
-        """A session that has heard the clips, and what it finds likely to open each: a language, or no speech."""
+    def encoded(self, clips: Sequence[Array], options: Options, prompt: int) -> tuple[Session, Array]:
+        """A session that has the clips, and what it finds likely to open each: a language, or no speech."""
         session = open_session(self.backend, self.decoder, clips, prompt, options)
         session.listen(self.network, [np.stack([*map(self.features, clips)])], [self.frames] * len(clips))
-        return session, session.distribution([session.network.embed([self.start])] * len(clips))
+        return session, self.openings(session)
+
+    def openings(self, session: Session) -> Array:
+        return session.distribution([session.network.embed([self.start])] * session.memory.batch)
 
     def language_odds(self, opening: Array) -> dict[str, float]:
         odds = opening[self.start + 1 : self.translate] + 1e-30
         return dict(zip(LANGUAGE_NAMES, (odds / odds.sum()).tolist(), strict=False))
 
     def detect_language(self, clip: Array) -> dict[str, float]:
-        return self.language_odds(self.listened([clip], Options(), 1)[1][0])
-
-    def language(self, opening: Array, expected: str | None) -> str:
-        return likeliest_language(self.language_odds(opening), expected) if self.is_multilingual else "en"
+        return self.language_odds(self.encoded([clip], Options(), 1)[1][0])
 
     def prompt(self, context: Sequence[int], language: str, options: Options) -> list[int]:
         task = self.translate if options.translate else self.transcribe
@@ -175,15 +183,20 @@ class Whisper(Family):
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         network, said = self.decoder.network, options.prompt.strip()
         context = self.tokenizer.encode_text(f" {said}", network.positions // 2 - 1) if said else []
-        session, openings = self.listened(clips, options, len(self.prompt(context, "en", options)))
-        expected = options.expected or [None] * len(clips)
-        languages = [options.language or self.language(*pair) for pair in zip(openings, expected, strict=True)]
-        prompts = [network.embed(self.prompt(context, language, options)) for language in languages]
+        session, openings = self.encoded(clips, options, len(self.prompt(context, "en", options)))
         frames, no_speech = [-(-clip.size // (2 * HOP)) for clip in clips], openings[:, self.no_speech].tolist()
+        odds: list[Odds] = [{options.language or "en": 1}] * len(clips)
+        if self.is_multilingual and not options.language:
+            odds = [*map(self.language_odds, openings)]
+        languages = [*map(likeliest_language, odds, options.expected or [None] * len(clips), map(len, clips))]
+        changes = language_changes(
+            session, clips, frames, odds, lambda: map(self.language_odds, self.openings(session))
+        )
+        prompts = [network.embed(self.prompt(context, language, options)) for language in languages]
         results = generated(session, clips, prompts, self.filters(options), options, frames, no_speech)
         return [
-            replace(result, language=language, is_doubtful=doubt > SURELY_SPEECH)
-            for result, language, doubt in zip(results, languages, no_speech, strict=True)
+            replace(result, language=language, split=change or result.split, suspects_silence=doubt > SURELY_SPEECH)
+            for result, language, change, doubt in zip(results, languages, changes, no_speech, strict=True)
         ]
 
     @staticmethod

@@ -1,6 +1,5 @@
 """Silero's voice activity detector."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +20,7 @@ def convolution(w: Weights, x: Tensor, stride: int) -> Tensor:
     return ggml.relu(linear(w, ggml.concat(ggml.concat(before, present), after)))
 
 
-class SpeechDetector:
+class Vad:
     def __init__(self) -> None:
         self.backend = Backend(threads=1)  # its hundreds of tiny steps would only keep more threads waiting
 
@@ -52,15 +51,13 @@ class SpeechDetector:
 
     def __call__(self, samples: Array) -> Array:
         """The probability of speech in each window."""
-        return np.concatenate(list(self.blocks(samples)))
-
-    def blocks(self, samples: Array) -> Iterator[Array]:
-        """The same, a second or so at a time, for whoever may not need them all."""
         padded = np.pad(samples, (CONTEXT, -samples.size % (WINDOW * WINDOWS_PER_RUN)))
         windows = np.lib.stride_tricks.sliding_window_view(padded, CONTEXT + WINDOW)[::WINDOW]
         mirrored = np.pad(windows, ((0, 0), (0, CONTEXT)), "reflect")
         frames = np.lib.stride_tricks.sliding_window_view(mirrored, FRAME, 1)[:, ::HOP]
         state, count = [np.zeros((1, self.w.lstm.tensor("Wh").shape[1]))] * 2, -(-samples.size // WINDOW)
+        blocks = []
         for start in range(0, len(frames), WINDOWS_PER_RUN):
             probabilities, *state = self.backend.run(self.network, frames[start : start + WINDOWS_PER_RUN], *state)
-            yield probabilities[: count - start, 0]
+            blocks.append(probabilities[:, 0])
+        return np.concatenate(blocks)[:count]

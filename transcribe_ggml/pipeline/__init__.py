@@ -1,1 +1,1 @@
-"""What is written once above the families: cutting, batching, words and segments."""
+"""What is written once above the families: source, signals, chunks, first pass, review, words, segments."""

@@ -26,14 +26,14 @@ Result = TypeVar("Result")
 def batch_samples(family: Family) -> int:
     backend = family.backend
     seconds = min(max(LEAST_SECONDS, SECONDS_PER_GIB * backend.free_bytes >> 30), MOST_SECONDS[backend.device.kind])
-    return SAMPLE_RATE * (PADDED_CPU_SECONDS if family.pads_clips and not backend.device.is_gpu else seconds)
+    return SAMPLE_RATE * (PADDED_CPU_SECONDS if family.traits.pads_clips and not backend.device.is_gpu else seconds)
 
 
 def most_padding(family: Family, longest: int) -> float:
     """In samples: about what one more clip saves by joining a batch."""
     if family.backend.device.is_gpu:
         return GPU_PADDING * longest
-    return PLAN_SECONDS * SAMPLE_RATE if family.times_words else GENERATING_PADDING * longest
+    return GENERATING_PADDING * longest if family.traits.autoregressive else PLAN_SECONDS * SAMPLE_RATE
 
 
 def batches(sizes: Sequence[int], family: Family) -> Iterator[list[int]]:
@@ -60,8 +60,8 @@ def groups(chunks: Iterable[tuple[int, Chunk]], family: Family) -> Iterator[list
         group.append(item)
         sounding = [(index, chunk.samples.size) for index, chunk in group if chunk.samples.size]
         total = sum(size for _, size in sounding)
-        if family.pads_clips or family.backend.device.is_gpu:
-            is_full = (len(sounding) + 1) * family.chunk_seconds * SAMPLE_RATE > room
+        if family.traits.pads_clips or family.backend.device.is_gpu:
+            is_full = (len(sounding) + 1) * family.traits.chunk_seconds * SAMPLE_RATE > room
         elif len({index for index, _ in sounding}) > 1:
             is_full = total > SORTED_SECONDS * SAMPLE_RATE
         else:  # one recording, whose text someone may be watching
@@ -73,10 +73,10 @@ def groups(chunks: Iterable[tuple[int, Chunk]], family: Family) -> Iterator[list
 
 
 def workers(family: Family) -> int:
-    """How many groups to hear at once. On the CPU, a second decoder that generates would double its memory."""
+    """How many groups to recognize at once. On the CPU, a second decoder that generates would double its memory."""
     if family.backend.device.is_gpu:
         return GPU_WORKERS
-    return CPU_WORKERS if family.backend.leaves_a_cpu and family.times_words and not family.pads_clips else 1
+    return CPU_WORKERS if family.backend.leaves_a_cpu and not family.traits.autoregressive else 1
 
 
 def overlapped(work: Callable[[Job], Result], jobs: Iterator[Job], count: int) -> Iterator[Result]:

@@ -9,23 +9,24 @@ from typing import Protocol
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.levels import STEP, levels
-from ..audio.samples import ArrayReader
+from ..audio.levels import STEP, pause_levels
+from ..audio.samples import ArrayReader, mono
 from ..errors import TranscribeError
-from ..families.base import Family, Listener
+from ..families.base import Family, StreamingDecoder
 from ..ggml import Array
 from ..nn.silero import WINDOW
 from ..text.spelling import Token, bare, spell
 from ..transcript import Transcript, Update, Word, joined
+from .builder import TranscriptBuilder
 from .chunks import Chunk, best_pause, quietest
-from .hearing import NO_SPEECH, Ear, between
-from .run import Draft
-from .seams import SAME_TIME, splice
+from .overlap import SAME_TIME, splice
+from .policy import POLICY
+from .recognizer import Recognizer
 from .words import timed
 
 # In seconds.
 USUAL_LATENCY = 0.6  # between two passes over the window
-HISTORY = 4.0  # of settled speech that a pass hears again
+HISTORY = 4.0  # of settled speech that a pass decodes again
 LONGEST_HISTORY = 12.0  # with the draft, however long its words
 AGREED_AGE, OLDEST_DRAFT = 1.6, 4.0  # at which a word settles: if two passes agree on it, and regardless
 LONGEST_STEP = 15.0  # of a large block that an engine gets at once
@@ -39,22 +40,26 @@ class Engine(Protocol):
         """The newly settled words and the draft, given the samples up to `now`. If `more` wait, it needs no draft."""
 
 
-def words_in(chunk: Chunk, ear: Ear, transcript: Draft) -> list[Word]:
-    ((_, heard),) = ear.hear([chunk], [transcript.expected])
-    transcript.note_tags(heard)
-    return heard.words
+def words_in(chunk: Chunk, recognizer: Recognizer, builder: TranscriptBuilder, settled_to: float) -> list[Word]:
+    """What is unrecognized before `settled_to` stays so, since no later pass will give its words."""
+    ((_, result),) = recognizer.recognize([chunk], [builder.expected])
+    builder.note(result)
+    builder.signals[0].unrecognized += [
+        (start, min(end, settled_to)) for start, end in result.unrecognized if start < settled_to
+    ]
+    return result.words
 
 
 class NativeEngine:
     """For a model that streams by itself. Its tokens are final, but the last word may get more of them."""
 
-    def __init__(self, family: Family, listener: Listener) -> None:
-        self.family, self.listener = family, listener
+    def __init__(self, family: Family, decoder: StreamingDecoder) -> None:
+        self.family, self.decoder = family, decoder
         self.tokens: list[Token] = []
         self.begun = False
 
     def feed(self, samples: Array, now: float, last: bool, more: bool) -> tuple[list[Word], list[Word]]:
-        self.tokens += self.listener.feed(samples, last)
+        self.tokens += self.decoder.feed(samples, last)
         spelled = spell(self.tokens, self.family.tokenizer)
         words = timed(spelled, 0, self.family.frame_seconds, np.empty(0), now)
         if words and self.begun and not self.family.tokenizer.spelling(self.tokens[0].id).startswith(b" "):
@@ -66,40 +71,42 @@ class NativeEngine:
 
 
 class WindowEngine:
-    """For any model: hears the last few seconds again and again, and settles words once they are old enough."""
+    """For any model: decodes the last few seconds again and again, and settles words once they are old enough."""
 
-    def __init__(self, ear: Ear, latency: float, draft: Draft) -> None:
-        self.ear, self.latency, self.transcript = ear, latency, draft
+    def __init__(self, recognizer: Recognizer, latency: float, builder: TranscriptBuilder) -> None:
+        self.recognizer, self.latency, self.builder = recognizer, latency, builder
         self.window = Chunk(0, np.empty(0, np.float32))
-        self.heard_to = self.settled_to = 0.0
+        self.decoded_to = self.settled_to = 0.0
         self.recent: list[Word] = []  # the last settled words
         self.draft: list[Word] = []
 
     def feed(self, samples: Array, now: float, last: bool, more: bool) -> tuple[list[Word], list[Word]]:
         self.window = Chunk(self.window.start, np.concatenate([self.window.samples, samples]))
-        settled, longest = [], round(max(self.ear.family.chunk_seconds, LONGEST_STEP) * SAMPLE_RATE)
+        settled, longest = [], round(max(self.recognizer.family.traits.chunk_seconds, LONGEST_STEP) * SAMPLE_RATE)
         while self.window.samples.size > longest:
             settled += self.catch_up(Chunk(self.window.start, self.window.samples[:longest]))
-        if last or (not more and now - self.heard_to >= self.latency - 1e-6):
+        if last or (not more and now - self.decoded_to >= self.latency - 1e-6):
             settled += self.slide(self.window, now, last)
         return settled, self.draft
 
     def catch_up(self, head: Chunk) -> list[Word]:
-        """As in a recording, what comes before a pause is heard only once."""
-        level, unheard = levels(head.samples), round(self.settled_to * SAMPLE_RATE - head.start) // STEP
-        if not (pause := STEP * best_pause(level, level.size, self.ear.family.pads_clips, unheard)):
+        """As in a recording, what comes before a pause is decoded only once."""
+        level, undecoded = pause_levels(head.samples), round(self.settled_to * SAMPLE_RATE - head.start) // STEP
+        if not (pause := STEP * best_pause(level, level.size, self.recognizer.family.traits.pads_clips, undecoded)):
             return self.slide(head, head.end / SAMPLE_RATE, last=False)
-        words = self.unsettled(words_in(Chunk(head.start, head.samples[:pause]), self.ear, self.transcript))
+        words = self.unsettled(
+            words_in(Chunk(head.start, head.samples[:pause]), self.recognizer, self.builder, math.inf)
+        )
         self.window, self.recent, self.draft = Chunk(head.start + pause, self.window.samples[pause:]), [], []
-        self.heard_to = self.settled_to = self.window.start / SAMPLE_RATE
+        self.decoded_to = self.settled_to = self.window.start / SAMPLE_RATE
         return words
 
     def slide(self, head: Chunk, now: float, last: bool) -> list[Word]:
-        words = self.unsettled(words_in(head, self.ear, self.transcript))
+        words = self.unsettled(words_in(head, self.recognizer, self.builder, now if last else now - OLDEST_DRAFT))
         count = (
             len(words) if last else next((i for i, word in enumerate(words) if not self.settles(word, now)), len(words))
         )
-        settled, self.draft, self.heard_to = words[:count], words[count:], now
+        settled, self.draft, self.decoded_to = words[:count], words[count:], now
         self.recent = (self.recent + settled)[-20:]
         self.settled_to = max(
             self.recent[-1].end if self.recent else 0, min(now - OLDEST_DRAFT, *(w.start for w in self.draft), now)
@@ -109,7 +116,7 @@ class WindowEngine:
         opening = next(
             (word.start - 0.1 for word in self.recent if word.start <= opening + 0.1 < word.end + 0.1), opening
         )
-        self.window = between(self.window, max(opening, now - LONGEST_HISTORY), self.window.end / SAMPLE_RATE)
+        self.window = self.window.between(max(opening, now - LONGEST_HISTORY), self.window.end / SAMPLE_RATE)
         return settled
 
     def unsettled(self, words: list[Word]) -> list[Word]:
@@ -129,8 +136,8 @@ class WindowEngine:
 class PhraseEngine:
     """For a model that gives no word times: settles a whole phrase at the pause after it."""
 
-    def __init__(self, ear: Ear, latency: float, draft: Draft) -> None:
-        self.ear, self.latency, self.transcript = ear, latency, draft
+    def __init__(self, recognizer: Recognizer, latency: float, builder: TranscriptBuilder) -> None:
+        self.recognizer, self.latency, self.builder = recognizer, latency, builder
         self.window = Chunk(0, np.empty(0, np.float32))
         self.looked_to = 0.0
         self.drafted = 0  # samples of the window
@@ -141,17 +148,18 @@ class PhraseEngine:
         if now - self.looked_to < self.latency - 1e-6 and not last:
             return [], self.draft
         self.looked_to, settled = now, []
-        while end := self.phrase_end(speech := self.ear.probabilities(self.window) > NO_SPEECH, last):
+        while end := self.phrase_end(speech := self.recognizer.probabilities(self.window) > POLICY.no_speech, last):
             start, held = self.window.start, self.window.samples
-            settled += words_in(Chunk(start, held[:end]), self.ear, self.transcript)
+            settled += words_in(Chunk(start, held[:end]), self.recognizer, self.builder, math.inf)
             self.window, self.drafted, self.draft = Chunk(start + end, held[end:]), 0, []
         if speech.any() and not more and self.window.samples.size >= DRAFT_GROWTH * self.drafted:
-            self.draft, self.drafted = words_in(self.window, self.ear, self.transcript), self.window.samples.size
+            self.draft = words_in(self.window, self.recognizer, self.builder, settled_to=0)
+            self.drafted = self.window.samples.size
         return settled, self.draft
 
     def phrase_end(self, speech: Array, last: bool) -> int:
         """In samples of the window; 0 while it goes on."""
-        size, longest = self.window.samples.size, round(self.ear.family.chunk_seconds * SAMPLE_RATE)
+        size, longest = self.window.samples.size, round(self.recognizer.family.traits.chunk_seconds * SAMPLE_RATE)
         pause, spoken = round(PHRASE_PAUSE * SAMPLE_RATE / WINDOW), np.flatnonzero(speech[: longest // WINDOW])
         before_pauses = spoken[np.diff(spoken, append=min(speech.size, longest // WINDOW)) > pause]
         if last and size <= longest:
@@ -160,49 +168,56 @@ class PhraseEngine:
             return int(before_pauses[-1] + pause // 2) * WINDOW
         if size <= longest:
             return 0
-        return STEP * quietest(levels(self.window.samples), longest // STEP // 2, longest // STEP)
+        return STEP * quietest(pause_levels(self.window.samples), longest // STEP // 2, longest // STEP)
 
 
 class Stream:
     """Made by `Model.stream`."""
 
-    def __init__(self, ear: Ear, sample_rate: int, latency: float | None) -> None:
-        self._reader, self._draft = ArrayReader(sample_rate), Draft(ear.options.language)
-        listener = None if ear.options.vocabulary else ear.family.listen(ear.options, latency)
-        engine = WindowEngine if ear.family.times_words else PhraseEngine
+    def __init__(self, recognizer: Recognizer, sample_rate: int, latency: float | None) -> None:
+        family, options = recognizer.family, recognizer.options
+        self._reader, self._builder = ArrayReader(sample_rate), TranscriptBuilder(options.language, family.languages)
+        decoder = None if options.vocabulary else family.streaming_decoder(options, latency)
+        engine = WindowEngine if family.traits.word_times else PhraseEngine
         self._engine: Engine | None = (
-            NativeEngine(ear.family, listener) if listener else engine(ear, latency or USUAL_LATENCY, self._draft)
+            NativeEngine(family, decoder) if decoder else engine(recognizer, latency or USUAL_LATENCY, self._builder)
         )
-        self._samples, self._begun = 0, False
+        self._samples, self._begun, self._ended = 0, False, False
 
     def __enter__(self) -> Stream:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._engine = None
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        """An error is not kept waiting: the last words are then settled by `finish`, if it is called."""
+        self._ended = True
+        if error is None:
+            self._settle()
 
     def feed(self, samples: Array, *, more: bool = False) -> Update:
         """`more` says that further samples already wait, so that catching up matters more than a draft."""
-        return self._feed(samples, last=False, more=more)
+        if self._ended or not self._engine:
+            raise TranscribeError("this stream has ended; open another with model.stream()")
+        return self._feed(self._engine, samples, last=False, more=more)
 
     def finish(self) -> Transcript:
         """Settles the rest. The result's text starts with every `final` so far."""
-        if self._engine:
-            self._feed(np.empty(0), last=True, more=False)
-        self._engine = None
-        return self._draft.finish()
+        self._settle()
+        return self._builder.finish()
 
-    def _feed(self, samples: Array, last: bool, more: bool) -> Update:
-        if not self._engine:
-            raise TranscribeError("this stream has ended; open another with model.stream()")
-        held, final = np.concatenate([np.empty(0, np.float32), *self._reader.feed(samples, last)]), ""
+    def _settle(self) -> None:
+        if self._engine:
+            self._feed(self._engine, np.empty(0), last=True, more=False)
+        self._engine = None
+
+    def _feed(self, engine: Engine, samples: Array, last: bool, more: bool) -> Update:
+        held, final = np.concatenate([np.empty(0, np.float32), *map(mono, self._reader.feed(samples, last))]), ""
         blocks = np.array_split(held, math.ceil(held.size / SAMPLE_RATE / LONGEST_STEP) or 1)
         for block in blocks:
             is_newest = block is blocks[-1]
             self._samples += block.size
-            self._draft.done = self._samples / SAMPLE_RATE
-            settled, draft = self._engine.feed(block, self._draft.done, last and is_newest, more or not is_newest)
-            self._draft.settle(settled, last=False)
+            self._builder.done = self._samples / SAMPLE_RATE
+            settled, draft = engine.feed(block, self._builder.done, last and is_newest, more or not is_newest)
+            self._builder.settle(settled)
             final += joined(settled, continuing=self._begun)
             self._begun |= bool(settled)
         return Update(final, joined(draft, continuing=self._begun))

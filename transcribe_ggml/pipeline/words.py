@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from ..audio import SAMPLE_RATE
-from ..audio.levels import STEP
+from ..audio.levels import STEP_SECONDS
 from ..ggml import Array
 from ..text.spelling import Spelled
 from ..transcript import Segment, Token, Word, joined
@@ -14,7 +13,6 @@ from ..transcript import Segment, Token, Word, joined
 SENTENCE_END = re.compile(r"[.?!…。？！]\W*$")  # noqa: RUF001
 ABBREVIATION = re.compile(r"(Mr|Mrs|Ms|Dr|St|Prof|Sr|Jr|vs|[A-Z])\.|(\w\.){2,}")
 SEGMENT_PAUSE, LONGEST_SEGMENT = 0.8, 30.0  # seconds
-STEP_SECONDS = STEP / SAMPLE_RATE
 LONGEST_TAIL = 0.6  # seconds that a word may sound after its last token
 TAIL_DEPTH = 25  # dB below its peak at which it is over
 FADED_STEPS = 8  # for which it must stay there, since a consonant's closure is as quiet
@@ -52,29 +50,38 @@ def word_confidence(word: Spelled) -> float:
     return round(min(token.probability for token in word.sounding), 4)
 
 
-def timed(spelled: Sequence[Spelled], offset: float, frame_seconds: float, level: Array, duration: float) -> list[Word]:
+def timed(
+    spelled: Sequence[Spelled],
+    offset: float,
+    frame_seconds: float,
+    level: Array,
+    duration: float,
+    language: str | None = None,
+) -> list[Word]:
     words, steps = [], level.tolist()  # a word's few steps take numpy several times as long
     starts = [min(word.sounding[0].start * frame_seconds, duration - STEP_SECONDS) for word in spelled]
     for word, first, following in zip(spelled, starts, [*starts[1:], duration], strict=False):
         times = extent(steps, first, word.sounding[-1].start * frame_seconds, following)
         start, end = (round(offset + time, 3) for time in times)
         tokens = parts(word, start, end, offset, frame_seconds)
-        words.append(Word(word.text, start, end, word_confidence(word), word.spaced, tokens))
+        words.append(Word(word.text, start, end, word_confidence(word), word.spaced, tokens, language=language))
     return words
 
 
-def untimed(spelled: Sequence[Spelled], start: float, end: float) -> list[Word]:
+def untimed(spelled: Sequence[Spelled], start: float, end: float, language: str | None = None) -> list[Word]:
     """Words of which it is only known that all of them lie between these times."""
     start, end = round(start, 3), round(end, 3)
     words = []
     for word in spelled:
         tokens = tuple(replace(token, end=end) for token in parts(word, start, end, start, 0))
-        words.append(Word(word.text, start, end, word_confidence(word), word.spaced, tokens, timed=False))
+        words.append(
+            Word(word.text, start, end, word_confidence(word), word.spaced, tokens, timed=False, language=language)
+        )
     return words
 
 
 class Segmenter:
-    """Breaks words, as they come, at sentences and pauses."""
+    """Breaks words, as they come, at sentences, pauses and changes of language."""
 
     def __init__(self) -> None:
         self.words: list[Word] = []
@@ -94,6 +101,7 @@ class Segmenter:
         sentence = SENTENCE_END.search(previous.text) and not ABBREVIATION.fullmatch(previous.text)
         return (
             bool(sentence)
+            or word.language != previous.language
             or word.start - previous.end >= SEGMENT_PAUSE
             or word.end - self.words[0].start > LONGEST_SEGMENT
         )

@@ -70,9 +70,9 @@ class Upload(Recording):
         self.seconds, self.ended = 0.0, False
         call.upload = call.upload or self
 
-    def __iter__(self) -> Iterator[Array | Gap]:
-        for block in super().__iter__():
-            self.seconds += (block if isinstance(block, Gap) else block.size) / SAMPLE_RATE
+    def read(self, track: int | None = None, channel: int | None = None) -> Iterator[Array | Gap]:
+        for block in super().read(track, channel):
+            self.seconds += (block if isinstance(block, Gap) else block.shape[1]) / SAMPLE_RATE
             self.service.check_length(max(self.seconds, self.expected or 0))
             self.job.pause()
             yield block
