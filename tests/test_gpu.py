@@ -21,7 +21,8 @@ from transcribe_ggml.families.base import Options
 from transcribe_ggml.ggml import selfcheck, stock
 from transcribe_ggml.ggml.profile import Profile
 from transcribe_ggml.nn.silero import WINDOW, Vad
-from transcribe_ggml.pipeline import batching
+from transcribe_ggml.options import LoadOptions, TranscribeOptions
+from transcribe_ggml.pipeline import batching, review
 
 # Naming them makes their absence a failure, and not a reason to skip.
 GPUS = os.environ.get("TEST_GPUS", "").split() or [device.name for device in tg.devices() if device.is_gpu]
@@ -102,9 +103,9 @@ def test_a_long_recording_is_batched_and_keeps_its_order(gpu, built, family):
     for model in both(built(family).path, gpu, quant="f32"):
         model._family.traits = replace(model._family.traits, chunk_seconds=8)
         with (
-            mock.patch.object(
-                Vad, "__call__", lambda _, x: np.full(x.size // WINDOW + 1, 0.5)
-            ),  # so nothing is retried
+            # So that nothing is retried or dropped.
+            mock.patch.object(Vad, "__call__", lambda _, x: np.zeros(x.size // WINDOW + 1)),
+            mock.patch.object(review, "is_hallucination", return_value=False),
             mock.patch.dict(batching.MOST_SECONDS, dict.fromkeys(batching.MOST_SECONDS, 32)),
             mock.patch.object(model._family, "recognize", wraps=model._family.recognize) as recognize,
         ):
@@ -146,7 +147,7 @@ def test_compare_and_bench(gpu, built):
     side, decoding = f"{built(Whisper).path},f32,{gpu}", tg.Decoding(temperature_step=0)
     result = tg.compare(babble(1.9), side.replace(f",{gpu}", ",cpu"), side, repeats=1, decoding=decoding)
     assert (result.diverges, 0 < result.layers["logits"] < FLOAT_ERROR) == (None, True)
-    costs = bench(babble(1.9), side, 1, decoding=decoding)
+    costs = bench(babble(1.9), LoadOptions(built(Whisper).path, gpu, "f32"), TranscribeOptions(decoding=decoding), 1)
     assert (costs.side.fallbacks, costs.operations["MUL_MAT"].seconds > 0) == ([], True)
 
 
