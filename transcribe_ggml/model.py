@@ -140,7 +140,7 @@ class Model:
         return self._stream(options, sample_rate, latency)
 
     def detect_language(self, source: Source, *, sample_rate: int = SAMPLE_RATE) -> dict[str, float]:
-        """The probability of each language in the first stretch of sound, the likeliest first."""
+        """The probability of each language in the first stretch of speech, the likeliest first."""
         return self._detect_language(source, TranscribeOptions(), sample_rate)
 
     # Front ends call the methods below, with the record that they have built.
@@ -269,7 +269,7 @@ def load_model(options: LoadOptions) -> Model:
     file = open_gguf(options.model, options.quant)
     if backend.device.is_gpu:
         backend = backend_on(choose_device(options.device, file.stat.st_size))
-    if not any(x.is_quantized for x in file.tensors.values()):  # whoever asks for floats gets no integer arithmetic
+    if not file.is_quantized:  # whoever asks for floats gets no integer arithmetic
         backend.kernels = "stock"
     dry_run = DryRun()
     family = checked_family(file, dry_run)

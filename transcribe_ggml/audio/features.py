@@ -35,8 +35,8 @@ def triangles(points: Array, corners: Array) -> Array:
     return np.stack([np.interp(points, corners[i : i + 3], [0, 1, 0]) for i in range(len(corners) - 2)])
 
 
-def htk_filters(mels: int, fft_size: int) -> Array:
-    corners = 700 * np.expm1(np.linspace(0, np.log1p(SAMPLE_RATE / 2 / 700), mels + 2))
+def htk_filters(mels: int, fft_size: int, lowest: float = 0, highest: float = SAMPLE_RATE / 2) -> Array:
+    corners = 700 * np.expm1(np.linspace(np.log1p(lowest / 700), np.log1p(highest / 700), mels + 2))
     return triangles(np.fft.rfftfreq(fft_size, 1 / SAMPLE_RATE), corners)
 
 

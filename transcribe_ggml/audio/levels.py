@@ -7,7 +7,7 @@ import numpy as np
 from ..ggml import Array
 from ..ggml.mel import mel_energies
 from . import SAMPLE_RATE
-from .features import periodic_hann, triangles
+from .features import htk_filters, periodic_hann
 
 STEP = SAMPLE_RATE // 50
 STEP_SECONDS = STEP / SAMPLE_RATE
@@ -53,8 +53,7 @@ def is_silent(level: Array) -> Array:
 def filterbank() -> tuple[Array, Array]:
     """A window and mel filters, scaled so that the bands add up to the mean square."""
     window = periodic_hann(FFT_SIZE)
-    corners = np.geomspace(700 + SPEECH_BAND[0], 700 + SPEECH_BAND[1], BANDS + 2) - 700
-    filters = triangles(np.fft.rfftfreq(FFT_SIZE, 1 / SAMPLE_RATE), corners) * 2 / FFT_SIZE / (window**2).sum()
+    filters = htk_filters(BANDS, FFT_SIZE, *SPEECH_BAND) * 2 / FFT_SIZE / (window**2).sum()
     return window.astype(np.float32), filters.astype(np.float32)
 
 
@@ -111,6 +110,11 @@ def speaking_level(level: Array) -> float:
 def noise_floor(level: Array) -> float:
     """The 5th percentile, over a syllable's half."""
     return float(np.sort(smoothed(level, SYLLABLE // 2))[level.size // 20])
+
+
+def dynamic_range(level: Array) -> float:
+    """dB from the noise floor up to the speaking level."""
+    return speaking_level(level) - noise_floor(level)
 
 
 def amplified(samples: Array, loudness: float, target: float) -> Array:

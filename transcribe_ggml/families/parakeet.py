@@ -84,7 +84,7 @@ class Parakeet(Family):
         )
         self.features = nemo.features(file.metadata)
         self.frame_seconds = self.features.mel.hop * conformer.SUBSAMPLING / SAMPLE_RATE
-        if self.features.normalized and any(x.is_quantized for x in file.tensors.values()):
+        if self.features.normalized and file.is_quantized:
             self.traits = replace(self.traits, clean_level=CLEAN_LEVEL)
         self.transducer = None
         if own("head_kind", "tdt") != "ctc":

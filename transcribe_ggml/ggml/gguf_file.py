@@ -57,6 +57,10 @@ class GgufFile:
         if hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
 
+    @property
+    def is_quantized(self) -> bool:
+        return any(x.is_quantized for x in self.tensors.values())
+
     def _damaged(self) -> ModelError:
         return ModelError(f"{self.path} is cut off or damaged; download or convert it again")
 

@@ -4,7 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..audio.levels import STEP, amplified, broadband_levels, is_silent, levelled, levels, noise_floor, speaking_level
+from ..audio.levels import (
+    STEP,
+    amplified,
+    broadband_levels,
+    dynamic_range,
+    is_silent,
+    levelled,
+    levels,
+    speaking_level,
+)
 from ..families.base import Traits
 from ..ggml import Array
 from .chunks import Chunk
@@ -20,8 +29,7 @@ class Clip(NamedTuple):
 
 
 def is_clean(samples: Array) -> bool:
-    level = broadband_levels(samples)
-    return speaking_level(level) - noise_floor(level) >= CLEAN_RANGE
+    return dynamic_range(broadband_levels(samples)) >= CLEAN_RANGE
 
 
 def first_level(samples: Array, loudness: float, traits: Traits) -> float:

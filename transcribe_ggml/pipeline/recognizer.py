@@ -10,15 +10,7 @@ from itertools import product
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.levels import (
-    STEP_SECONDS,
-    amplified,
-    is_silent,
-    levels,
-    noise_floor,
-    runs,
-    speaking_level,
-)
+from ..audio.levels import STEP_SECONDS, amplified, dynamic_range, is_silent, levels, runs, speaking_level
 from ..audio.samples import Gap
 from ..families.base import Family, Options, Recognition
 from ..ggml import Array
@@ -219,7 +211,7 @@ class Review:
         level = levels(self.chunk.between(span[0] - POLICY.group_gap, span[1] + POLICY.group_gap).samples)
         return (
             self.speech.seconds(*span) >= POLICY.least_foreign
-            and speaking_level(level) - noise_floor(level) >= POLICY.clear_range
+            and dynamic_range(level) >= POLICY.clear_range
             and review.is_nonsense([word for word in words if review.is_within(word, *span)], self.family.languages)
         )
 
