@@ -115,7 +115,7 @@ def test_every_flag_of_the_real_program_is_known():
 
 
 def test_the_docs_put_every_flag_under_its_heading():
-    page = (Path(__file__).parents[1] / "docs/whisper-cpp.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/whisper-cpp.md").read_text()
     sections = dict(re.findall(r"### (.+)\n\n((?:.+\n)+)", page))
     for flag in whisper_cli.FLAGS:
         heading = {NO_EFFECT: "Flags with no effect", REFUSED: "Flags that are refused"}.get(flag.help, "Flags")

@@ -21,7 +21,7 @@ from transcribe_ggml.ggml.native import FOLDER, ffi, lib, text
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="links to the package as ELF does")
 
-VENDOR = Path(__file__).parents[1] / "vendor"
+VENDOR = Path(__file__).parents[2] / "vendor"
 USUAL_CACHE = os.environ.get(CACHE_VARIABLE, "")  # where the build left the source
 # What the functions know of an H100 and of an Apple M1, and stand-ins for what they ask about other operations.
 CARDS = """

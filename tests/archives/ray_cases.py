@@ -71,9 +71,7 @@ def test_map_batches(tmp_path):
 
     sources = many(tmp_path, 5)
     (tmp_path / "bad.wav").write_text("no sound")
-    ray.init(
-        ADDRESS, runtime_env={"env_vars": {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}}
-    )
+    ray.init(ADDRESS, runtime_env={"env_vars": {"PYTHONPATH": os.pathsep.join(sys.path)}})
     files = ray.data.read_binary_files(str(tmp_path), include_paths=True)
     pool = ray.data.ActorPoolStrategy(size=1)
     dataset = files.map_batches(Telling, fn_constructor_args=[MODEL], batch_size=4, num_cpus=1, compute=pool)
