@@ -17,6 +17,7 @@ from speech import RATE, SENTENCES, babble, silence, speak, words
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.experiments.bench import bench
+from transcribe_ggml.experiments.layers import tap_errors
 from transcribe_ggml.families.base import Options
 from transcribe_ggml.ggml import selfcheck, stock
 from transcribe_ggml.ggml.profile import Profile
@@ -27,6 +28,7 @@ from transcribe_ggml.pipeline import batching, review
 # Naming them makes their absence a failure, and not a reason to skip.
 GPUS = os.environ.get("TEST_GPUS", "").split() or [device.name for device in tg.devices() if device.is_gpu]
 FLOAT_ERROR, QUANT_ERROR = 0.01, 0.08  # GPUs multiply in 16 bits or little more
+GREEDY = Options(decoding=tg.Decoding(temperature_step=0))
 
 
 @pytest.fixture(params=GPUS)
@@ -47,8 +49,13 @@ def check_against_the_cpu(gpu, path, quant, forms=None):
     ours, cpu = both(path, gpu, quant=quant, forms=forms)
     (taps, _), (expected, tokens) = run(ours, *clips), run(cpu, *clips)
     tolerance = QUANT_ERROR if "q" in quant else FLOAT_ERROR
-    for name in fnmatch.filter(expected, "enc.*"):
+    has_decoder = bool(fnmatch.filter(expected, "dec.*"))
+    for name in fnmatch.filter(expected, "enc.*" if has_decoder else "*"):
         assert relative_error(taps[name][0], expected[name][0]) < tolerance, name
+    if has_decoder:  # the GPU is handed the CPU's tokens, so that every step can be compared
+        errors = tap_errors(cpu._family, ours._family, clips[1:], GREEDY)
+        assert errors.keys() == expected.keys()
+        assert {name: error for name, error in errors.items() if not error < tolerance} == {}
     if quant == "f32":  # without taps, lengths are rounded up. Random weights leave near ties.
         found = [[token.id for token in result.tokens] for result in ours._family.recognize(clips, Options())]
         assert min(map(likeness, found, tokens)) > 0.8
@@ -149,6 +156,15 @@ def test_compare_and_bench(gpu, built):
     assert (result.diverges, 0 < result.layers["logits"] < FLOAT_ERROR) == (None, True)
     costs = bench(babble(1.9), LoadOptions(built(Whisper).path, gpu, "f32"), TranscribeOptions(decoding=decoding), 1)
     assert (costs.side.fallbacks, costs.operations["MUL_MAT"].seconds > 0) == ([], True)
+
+
+@pytest.mark.parametrize("quant", ["f32", "q8_0"])
+def test_a_decoder_gives_the_same_result_each_time(gpu, built, quant):
+    """Kernels that overlap on the device must not race."""
+    family = tg.load(built(Whisper).path, device=gpu, quant=quant)._family
+    first, *others = (family.recognize([babble(1.9)], GREEDY)[0].tokens for _ in range(4))
+    assert len(first) > 10
+    assert others == 3 * [first]
 
 
 def test_a_type_without_gpu_kernels_is_widened(gpu, rng):

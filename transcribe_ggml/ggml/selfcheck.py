@@ -17,6 +17,7 @@ from .tensor import Tensor, constant
 
 TOLERANCE = 0.03  # relative; rounding to int8 or bf16 costs under a third of it
 FRAMES, WIDTH, OUTPUTS, HEADS = 100, 256, 96, 4  # a driver may be right on whole tiles, and wrong at their edges
+REPLAYS = 20  # a race shows only now and then, and a GPU may run a graph in another way once it recurs
 TIMED_SECONDS = 0.3  # a card takes a moment to raise its clock
 
 
@@ -26,6 +27,15 @@ def sample(*shape: int, dtype: str = "f32") -> Tensor:
 
 def product(dtype: str, rows: int) -> Callable[[Tensor, Tensor], Tensor]:
     return lambda x, _: ops.linear(x[0, :rows], sample(OUTPUTS, WIDTH, dtype=dtype))
+
+
+def decoder_step(x: Tensor, _: Tensor) -> Tensor:
+    """Small kernels in a row, each of which reads what the one before it wrote."""
+    x, mask = x[:1, :1], constant(np.arange(ROUND_SLOTS)[None, None] == 0)
+    for _layer in range(4):
+        q, k, v = (ops.linear(x, sample(WIDTH, WIDTH), sample(WIDTH) * scale) for scale in (1, 2, 3))
+        x = ops.layer_norm(x + attend(q, Cache(1, FRAMES, WIDTH, HEADS).storing(k, v), mask), constant(np.ones(WIDTH)))
+    return x
 
 
 # Each kind of kernel that the models lean on, as a function of a batch and its lengths.
@@ -41,6 +51,7 @@ TRIALS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "attention over a cache": lambda x, lengths: attend(
         x[:, :1] * 0.3, Cache(2, FRAMES, WIDTH, HEADS).storing(x, x), within(lengths, ROUND_SLOTS)[:, None]
     ),
+    "decoder step": decoder_step,
     "gate": lambda x, _: ops.glu(x) + x[..., : WIDTH // 2] + x[..., WIDTH // 2 :],
     "subsampling": lambda x, _: depthwise_conv(x.reshape(2, FRAMES, 8, -1), sample(3, 3, WIDTH // 8), None, 2, (1, 1)),
     "convolution": lambda x, _: depthwise_conv(x, sample(9, WIDTH), padding=(4, 4)),
@@ -51,10 +62,11 @@ TRIALS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 def fault(device: Device) -> str:
     """What the device gets wrong, if anything."""
-    inputs = np.random.default_rng(0).standard_normal((2, FRAMES, WIDTH)), np.array([FRAMES, FRAMES // 2])
+    random, lengths = np.random.default_rng(0), np.array([FRAMES, FRAMES // 2])
     backends = Backend(device), Backend(threads=1, kernels="stock")
-    for name, trial in TRIALS.items():
-        actual, right = (backend.run(trial, *inputs) for backend in backends)
+    for name in [*TRIALS, *["decoder step"] * REPLAYS]:
+        x = random.standard_normal((2, FRAMES, WIDTH))
+        actual, right = (backend.run(TRIALS[name], x, lengths) for backend in backends)
         if not (error := np.sqrt(np.square(actual - right).sum() / np.square(right).sum())) < TOLERANCE:
             advice = ", or set GGML_VK_DISABLE_COOPMAT=1" if device.kind == "vulkan" else ""
             return f"its {name} is {error:.0%} off the CPU's; update its driver{advice}"
