@@ -142,6 +142,11 @@ def read_vocabulary(path: str | os.PathLike[str]) -> list[str]:
         raise VocabularyError(f"cannot read {path}: {error.strerror}; check the path") from error
     except UnicodeDecodeError:
         text = "\0"
+    return parse_vocabulary(text, os.fspath(path))
+
+
+def parse_vocabulary(text: str, path: str) -> list[str]:
+    """The terms in a vocabulary file's `text`. Errors call it `path`."""
     if "\0" in text or text.startswith("{\\rtf"):
         raise VocabularyError(f"{path} is not UTF-8 text; save it as plain text or CSV with the UTF-8 encoding")
     if len(text) > LARGEST_VOCABULARY:

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from urllib.parse import urlencode
 
 import numpy as np
 import openai
@@ -151,6 +153,62 @@ def test_progress_events(server, expected):
     assert done["transcript"] == json.loads(tg.formats.to_json(expected))
     assert [segment for report in reports for segment in report["segments"]] == done["transcript"]["segments"]
     assert done["files"] == {"srt": tg.formats.to_srt(expected)}
+
+
+@pytest.fixture(scope="module")
+def names(tiny):
+    """A list of thousands as a spreadsheet saves it, and the terms in it that change the text."""
+    said = [word.text for word in tiny.transcribe(sentence()).words if word.text.isalpha()]
+    terms = [a.capitalize() + b.capitalize() for a, b in pairwise(said)]
+    others = [f"Zq{number}xj Vw{number}" for number in range(5000)]
+    return "\ufeff# Names\r\n" + "; ".join(others) + "\r\n" + "\r\n".join(terms), [*others, *terms]
+
+
+def test_a_vocabulary_is_one_field_or_a_file(server, tiny, names):
+    text, expected = names[0], tiny.transcribe(sentence(), vocabulary=names[1]).text
+    assert expected != tiny.transcribe(sentence()).text
+    assert server.post(sentence(), vocabulary=text).json()["text"] == expected
+    assert server.post(sentence(), "/inference", vocabulary=text).json()["text"].split() == expected.split()
+    files = {"file": sentence(), "vocabulary": ("names.csv", text.encode())}
+    assert server.http.post(TRANSCRIPTIONS, files=files).json()["text"] == expected
+    with server.events(sentence(), vocabulary=text) as events:
+        assert list(events)[-1]["transcript"]["text"] == expected
+
+
+@pytest.mark.parametrize(
+    ("parts", "status", "cause"),
+    [
+        ([("vocabulary", ("names.txt", "Zoë".encode("utf-16")))], 400, "UTF-8"),
+        ([("vocabulary", ("names.rtf", rb"{\rtf1 Zoe}"))], 400, "plain text"),
+        ([("vocabulary", (None, b"Zoe\n" * 300_000))] * 4, 413, "4 MB"),
+        ([("prompt", ("prompt.txt", b"x" * 70_000))], 400, "65536 characters"),
+    ],
+)
+def test_text_that_cannot_be_used_is_refused(server, parts, status, cause):
+    response = server.http.post(TRANSCRIPTIONS, files=[("file", sentence()), *parts])
+    assert response.status_code == status and cause in response.json()["error"]["message"]
+
+
+def test_a_live_vocabulary_is_in_the_query_or_the_first_message(server, names):
+    def text(query, *first):
+        with connect(f"{server.live}?{urlencode({'latency': 10, **query})}", proxy=None) as live:
+            for message in *first, sentence()[44:], "end":
+                live.send(message)
+            return messages(live)[-1]["transcript"]["text"]
+
+    few = names[1][5000:]
+    whole = text({}, json.dumps({"vocabulary": names[0]}))
+    assert whole == text({"vocabulary": ";".join(few)}) != text({})
+
+
+@pytest.mark.parametrize(
+    "sent", [["[]"], ['{"vocabulary": 1}'], ['{"vocabulary": "\\ud800"}'], [bytes(64), '{"vocabulary": "Zoe"}']]
+)
+def test_live_messages_that_are_out_of_order(server, sent):
+    with connect(server.live, proxy=None) as live:
+        for message in sent:
+            live.send(message)
+        assert "vocabulary" in messages(live)[-1]["error"]["message"]
 
 
 def test_live_audio(server, tiny):

@@ -7,6 +7,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest import mock
 
 import httpx2 as httpx
 import numpy as np
@@ -16,7 +17,11 @@ from openai.types import audio
 from serving import TRANSCRIPTIONS, WHISPER_SERVER, Server, pcm, running, sentence, talk, wait_until, wav
 from speech import SENTENCES, ffmpeg, speak, words
 
+import transcribe_ggml as tg
+from transcribe_ggml.audio.recording import Recording
 from transcribe_ggml.cli.whisper_server import main
+from transcribe_ggml.families.base import Recognition
+from transcribe_ggml.pipeline import review
 
 SPOKEN = words(SENTENCES[1])
 DETECTION = {"detected_language", "detected_language_probability", "language_probabilities"}
@@ -135,6 +140,24 @@ def test_requests_that_take_turns_get_what_they_get_alone(server):
     with ThreadPoolExecutor() as pool:
         together = list(pool.map(lambda fields: infer(server, **fields).json()["text"], requests))
     assert together == [infer(server, **fields).json()["text"] for fields in requests]
+
+
+def test_a_minute_is_streamed_chunk_by_chunk(server):
+    with server.events(talk(3)) as events:
+        *reports, done = events
+    first = reports[0]
+    assert 0 < first["done"] <= 30 and first["total"] == pytest.approx(done["transcript"]["duration"], abs=0.01)
+    assert first["segments"][0]["words"][0]["end"] > 0
+    assert done["transcript"]["text"] == server.post(talk(3)).json()["text"]
+
+
+def test_the_first_chunks_of_a_watched_recording_are_not_batched(whisper_bin):
+    model, recording, sizes = tg.load(whisper_bin, threads=1), Recording(talk(10)), []
+    model._family.recognize = lambda clips, options: sizes.append(len(clips)) or [Recognition([])] * len(clips)
+    recording.is_watched = True
+    with mock.patch.object(review, "missed_speech", return_value=[]):
+        model.transcribe(recording)
+    assert sizes[:4] == [1] * 4 and max(sizes) == 4
 
 
 def test_silence_after_speech_gets_no_text(server):

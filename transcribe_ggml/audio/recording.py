@@ -46,6 +46,7 @@ class Recording:
         )
         self.expected: float | None = None  # seconds, known once the first block is out; it may be an estimate
         self.damage: list[tuple[float, float]] = []  # a span of no length marks a loss of unknown length
+        self.is_watched = False  # someone waits for its first words, so its first chunks are not batched
         self._samples = 0  # given so far
         self._warned: set[str] = set()
 

@@ -17,6 +17,7 @@ SORTED_SECONDS, MOST_CHUNKS_TOGETHER = 180, 256
 # Seconds of audio in a batch. Outside CUDA, a device may be small however much memory it shares.
 LEAST_SECONDS, SECONDS_PER_GIB, MOST_SECONDS = 30, 10, {"cpu": 30, "cuda": 480, "metal": 120, "vulkan": 120}
 PADDED_CPU_SECONDS = 120  # Whisper's decoder waits for memory, and reads its weights once for a batch
+WATCHED_SECONDS = 120  # at the start of a recording that someone watches, whose chunks a CPU takes one by one
 GPU_WORKERS, CPU_WORKERS = 4, 2  # while one has the device, the others make features and words
 
 Job = TypeVar("Job")
@@ -52,7 +53,9 @@ def batches(sizes: Sequence[int], family: Family) -> Iterator[list[int]]:
         yield batch
 
 
-def groups(chunks: Iterable[tuple[int, Chunk]], family: Family) -> Iterator[list[tuple[int, Chunk]]]:
+def groups(
+    chunks: Iterable[tuple[int, Chunk]], family: Family, is_watched: Callable[[int], bool]
+) -> Iterator[list[tuple[int, Chunk]]]:
     """As many as fill a batch; or, where only short ones gain from that, enough of those to find some of a length."""
     room = batch_samples(family)
     group: list[tuple[int, Chunk]] = []
@@ -60,7 +63,9 @@ def groups(chunks: Iterable[tuple[int, Chunk]], family: Family) -> Iterator[list
         group.append(item)
         sounding = [(index, chunk.samples.size) for index, chunk in group if chunk.samples.size]
         total = sum(size for _, size in sounding)
-        if family.traits.pads_clips or family.backend.device.is_gpu:
+        if is_watched(item[0]) and item[1].start < WATCHED_SECONDS * SAMPLE_RATE and not family.backend.device.is_gpu:
+            is_full = True
+        elif family.traits.pads_clips or family.backend.device.is_gpu:
             is_full = (len(sounding) + 1) * family.traits.chunk_seconds * SAMPLE_RATE > room
         elif len({index for index, _ in sounding}) > 1:
             is_full = total > SORTED_SECONDS * SAMPLE_RATE

@@ -18,7 +18,7 @@ from .source import cuts
 
 
 def recognized_in_order(
-    recognizer: Recognizer, chunks: Iterable[tuple[int, Chunk]], expected: Callable[[int], str | None]
+    recognizer: Recognizer, grouped: Iterable[list[tuple[int, Chunk]]], expected: Callable[[int], str | None]
 ) -> Iterator[tuple[int, Chunk, ChunkResult]]:
     """Each chunk, after its recording's index and before its result. `expected` gives a recording's language so far."""
 
@@ -32,7 +32,7 @@ def recognized_in_order(
                 yield *group[done], results[done], languages[done]
                 done += 1
 
-    jobs = ((group, [expected(index) for index, _ in group]) for group in groups(chunks, recognizer.family))
+    jobs = ((group, [expected(index) for index, _ in group]) for group in grouped)
     count = workers(recognizer.family)
     for results in overlapped(lambda job: list(recognize(job)), jobs, count) if count > 1 else map(recognize, jobs):
         for index, chunk, result, assumed in results:
@@ -79,7 +79,8 @@ class Run:
         return TranscriptBuilder(self.recognizer.options.language, self.recognizer.family.languages)
 
     def __iter__(self) -> Iterator[Transcript | AudioError]:
-        results = recognized_in_order(self.recognizer, self.chunks(), lambda index: self.begun[index].builder.expected)
+        grouped = groups(self.chunks(), self.recognizer.family, lambda index: self.begun[index].recording.is_watched)
+        results = recognized_in_order(self.recognizer, grouped, lambda index: self.begun[index].builder.expected)
         for index, chunk, result in results:
             job, is_last = self.begun[index], not chunk.samples.size
             if not (is_last and job.failure):

@@ -16,14 +16,13 @@ from ..audio.recording import Gap, Recording
 from ..ggml import Array
 from ..options import TranscribeOptions
 from ..transcript import Progress, Transcript
-from .fields import LONGEST_FIELD, Fields
+from .fields import Fields, read_form
 from .refusals import CLIENT_LEFT, Refusal, refusal_for
 from .service import Service
 from .settings import IDLE_SECONDS, MEGABYTE
 from .turns import Cancelled, Job
 
 Event = dict[str, Any]
-FORM_LIMITS = {"max_files": 32, "max_fields": 1000, "max_part_size": LONGEST_FIELD}
 SPAN_HEADERS = {"damage": "X-Audio-Damage", "unrecognized": "X-Audio-Unrecognized"}  # by the field of a Transcript
 MOST_SPANS_IN_A_HEADER = 20
 EVENT_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-store")]
@@ -47,10 +46,11 @@ class Call:
 
     def transcribe(self, options: TranscribeOptions, report: Callable[[Progress], None] | None) -> Transcript:
         upload, model = Upload(self), self.service.shelf.model(self.fields.text("model"))
+        upload.is_watched = report is not None
 
         def progress(progress: Progress) -> None:
             if report:
-                report(progress)
+                report(replace(progress, total=upload.length))
             if not (upload.ended and progress.done > upload.seconds - 0.01):  # what is done need not queue again
                 self.job.pause()
 
@@ -69,6 +69,11 @@ class Upload(Recording):
         self.name, self.job, self.service = "the upload", call.job, call.service
         self.seconds, self.ended = 0.0, False
         call.upload = call.upload or self
+
+    @property
+    def length(self) -> float | None:
+        """In seconds. FFmpeg's guess stands only until the end is decoded."""
+        return self.seconds if self.ended else self.expected and max(self.expected, self.seconds)
 
     def read(self, track: int | None = None, channel: int | None = None) -> Iterator[Array | Gap]:
         for block in super().read(track, channel):
@@ -92,7 +97,7 @@ def request_options(service: Service, fields: Fields) -> TranscribeOptions:
         options = replace(options, language=languages[0] if len(set(languages)) == 1 else None)
     return replace(
         options,
-        vocabulary=(*options.vocabulary, *fields.texts("keywords")),
+        vocabulary=(*options.vocabulary, *fields.vocabulary(), *fields.texts("keywords")),
         prompt=fields.text("prompt") or options.prompt,
         translate=fields.flag("translate") or options.translate,
         decoding=replace(options.decoding, temperature=fields.number("temperature", 0)),
@@ -113,9 +118,11 @@ class Endpoint:
         began, events, response, status = time.monotonic(), EventStream(send), None, 200
         try:
             with self.service.admitted() as job:
-                request = Request(scope, self.bounded(Request(scope), receive))
-                async with request.form(**FORM_LIMITS) as form:
+                form = await read_form(Request(scope, self.bounded(Request(scope), receive)))
+                try:
                     response = await self.work(job, Fields(form), receive, events)
+                finally:
+                    await form.close()
         except Exception as error:
             refusal = refusal_for(error)
             status, response = refusal.status, refusal.response(self.plain)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 import numpy as np
+from starlette.datastructures import ImmutableMultiDict
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from ..audio import SAMPLE_RATE
@@ -36,11 +37,21 @@ def done(transcript: Transcript, formats: Sequence[str]) -> Event:
 def transcribe(call: Call) -> None:
     def report(progress: Progress) -> None:
         segments = json.loads(to_json(Transcript("", None, 0, progress.segments)))["segments"]
-        call.emit({"type": "progress", "done": progress.done, "total": progress.total, "segments": segments})
+        total = progress.total and max(progress.total, progress.done)
+        call.emit({"type": "progress", "done": progress.done, "total": total, "segments": segments})
 
     fields = call.fields
     formats, options = fields.choices("formats", FORMATS), request_options(call.service, fields)
     call.emit(done(call.transcribe(options, report), formats))
+
+
+def vocabulary_in(message: str) -> str:
+    with suppress(ValueError, RecursionError):
+        match json.loads(message):
+            case {"vocabulary": str(text), **others} if not others:
+                return text.encode().decode()  # JSON can hold half of a character
+    order = 'an optional {"vocabulary": "..."}, samples as binary messages, and then the text message end'
+    raise Refusal(400, f"send {order}")
 
 
 class Inbox:
@@ -83,6 +94,7 @@ class Session:
         self.formats = self.fields.choices("formats", FORMATS)
         self.sample_rate = round(self.fields.number("sample_rate", SAMPLE_RATE))
         self.inbox = Inbox(self.sample_rate)
+        self.vocabulary = ""  # of the first message, since a URL has room for only a few hundred terms
         self.failure: Exception | None = None  # reported once the audio before it has its text
 
     async def run(self) -> None:
@@ -91,11 +103,15 @@ class Session:
         helpers = [asyncio.create_task(self.receive()), asyncio.create_task(self.end_on_shutdown())]
         try:
             last, settled = Update("", ""), 0
-            while data := await self.inbox.take():
+            data = await self.inbox.take()
+            if self.vocabulary:
+                stream = await self.service.start(self.open)
+            while data:
                 update = await self.service.start(self.feed, stream, data, self.inbox.has_more)
                 if update.final or update.draft != last.draft:
                     await self.send({"type": "update", **asdict(update)})
                 last, settled = update, settled + len(update.final)
+                data = await self.inbox.take()
             ending = await self.service.start(self.finish, stream)
         finally:
             for helper in helpers:
@@ -122,7 +138,10 @@ class Session:
                 elif message["text"].strip() == "end":
                     await self.inbox.put(b"", last=True)
                 else:
-                    raise Refusal(400, "send samples as binary messages, and then the text message end")
+                    vocabulary = vocabulary_in(message["text"])
+                    if seconds or self.vocabulary:
+                        raise Refusal(400, "send the vocabulary once, before any samples")
+                    self.vocabulary = vocabulary
         except asyncio.TimeoutError:
             self.failure = None if self.inbox.ended else Refusal(408, f"no audio has come for {IDLE_SECONDS} s")
         except (Refusal, Cancelled) as error:
@@ -136,9 +155,9 @@ class Session:
             await self.inbox.put(b"", last=True)
 
     def open(self) -> Stream:
-        model, options = self.service.shelf.model(self.fields.text("model")), request_options(self.service, self.fields)
-        latency = self.fields.number("latency", 0) or None
-        return model._stream(options, self.sample_rate, latency)
+        fields = Fields(ImmutableMultiDict([*self.fields.values.multi_items(), ("vocabulary", self.vocabulary)]))
+        model, options = self.service.shelf.model(fields.text("model")), request_options(self.service, fields)
+        return model._stream(options, self.sample_rate, fields.number("latency", 0) or None)
 
     def feed(self, stream: Stream, data: bytes, more: bool) -> Update:
         self.service.metrics.audio.inc(len(data) / SAMPLE_BYTES / self.sample_rate)

@@ -17,7 +17,7 @@ from .openai import FORMATS, SUBTITLE_TYPES
 from .refusals import Refusal
 
 # whisper-server has no such field either, and a client's regular expression could run for ever.
-NOT_FIELDS = ("file", "suppress_regex")
+NOT_FIELDS = ("file", "suppress_regex", "vocabulary", "vocabulary[]")
 TIMED_LINE = 60  # characters to which whisper-server wraps segments that carry token times
 LEAST_LISTED = 0.001  # probability of a language
 
@@ -44,6 +44,7 @@ def inference(call: Call) -> Response:
     model = service.shelf.model(name if name in service.shelf.names() else None)
     detects = verbose and not fields.flag("no_language_probabilities", service.settings.no_language_probabilities)
     base = with_tracks(service.options, fields)
+    base = replace(base, vocabulary=(*base.vocabulary, *fields.vocabulary()))
     if "translate" in given:  # a client means into English, whatever the server's --translate
         base = replace(base, translate=False)
 
@@ -70,7 +71,7 @@ def inference(call: Call) -> Response:
     document = {
         "task": "translate" if parameters.translate else "transcribe",
         "language": LANGUAGE_NAMES.get(result.language, result.language),
-        "duration": round(upload.seconds if upload.ended else upload.expected or upload.seconds, 3),
+        "duration": round(upload.length or upload.seconds, 3),
         "text": text,
         "segments": [described(index, part, parameters, token_times) for index, part in enumerate(result.segments)],
         **lost_spans(result.transcript, even_empty=True),
