@@ -20,7 +20,7 @@ from speech import SENTENCES, ffmpeg, speak
 from websockets.sync.client import connect
 
 import transcribe_ggml as tg
-from transcribe_ggml.server import turns
+from transcribe_ggml.server import scheduler
 
 LONG = 48  # repeats, which make 20 minutes
 
@@ -298,11 +298,11 @@ def test_sigterm_lets_work_finish(tiny_gguf, tmp_path):
         assert server.process.wait(30) == 0
 
 
-@pytest.mark.parametrize(("waited", "order"), [(0, ["new", "old"]), (turns.PATIENCE + 1, ["old", "new"])])
+@pytest.mark.parametrize(("waited", "order"), [(0, ["new", "old"]), (scheduler.PATIENCE + 1, ["old", "new"])])
 def test_new_requests_go_first_but_starve_nobody(monkeypatch, waited, order):
-    now, served, shared = 0, [], turns.Turns(lambda seconds: None)
-    monkeypatch.setattr(turns, "time", type("Clock", (), {"monotonic": lambda: now}))
-    old, between, new = (turns.Job(shared) for _ in range(3))
+    now, served, shared = 0, [], scheduler.Scheduler(lambda seconds: None)
+    monkeypatch.setattr(scheduler, "time", type("Clock", (), {"monotonic": lambda: now}))
+    old, between, new = (scheduler.Ticket(shared) for _ in range(3))
 
     def in_between():
         nonlocal now

@@ -16,8 +16,8 @@ from starlette.staticfiles import StaticFiles
 from ..text.languages import LANGUAGE_NAMES
 from . import live, openai, whisper_cpp
 from .calls import SPAN_HEADERS, Endpoint
+from .errors import ApiError, api_error
 from .guard import Guard
-from .refusals import Refusal, refusal_for
 from .service import Service
 
 PAGE = Path(__file__).with_name("page")
@@ -35,10 +35,10 @@ def page_file(path: Path, request: Request) -> Response:
 
 def info(service: Service, request: Request) -> Response:
     """What the page needs to offer."""
-    shelf = service.shelf
+    pool = service.pool
     return JSONResponse(
         {
-            "models": [{"name": name, "languages": shelf.languages(name)} for name in shelf.names()],
+            "models": [{"name": name, "languages": pool.languages(name)} for name in pool.names()],
             "language_names": LANGUAGE_NAMES,
             "language": service.options.language,
             "max_upload": service.settings.max_upload,
@@ -54,10 +54,10 @@ def create_app(service: Service) -> Starlette:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     def models(request: Request) -> Response:
-        return openai.models(service.shelf, request.path_params.get("name"))
+        return openai.models(service.pool, request.path_params.get("name"))
 
     def refuse(request: Request, error: Exception) -> Response:
-        return refusal_for(error).response(request.scope["path"] in plain)
+        return api_error(error).response(request.scope["path"] in plain)
 
     keyless = [Route(f"{root}/health", lambda request: JSONResponse({"status": "ok"}))]
     if not (settings.public and (settings.public / "index.html").exists()):
@@ -86,5 +86,5 @@ def create_app(service: Service) -> Starlette:
     )
     guard = Middleware(Guard, settings, {route.path for route in keyless}, plain)
     return Starlette(
-        routes=routes, middleware=[cors, guard], exception_handlers={HTTPException: refuse, Refusal: refuse}
+        routes=routes, middleware=[cors, guard], exception_handlers={HTTPException: refuse, ApiError: refuse}
     )

@@ -16,11 +16,11 @@ from ..audio.recording import Gap, Recording
 from ..ggml import Array
 from ..options import TranscribeOptions
 from ..transcript import Progress, Transcript
+from .errors import CLIENT_LEFT, ApiError, api_error
 from .fields import Fields, read_form
-from .refusals import CLIENT_LEFT, Refusal, refusal_for
+from .scheduler import Cancelled, Ticket
 from .service import Service
 from .settings import IDLE_SECONDS, MEGABYTE
-from .turns import Cancelled, Job
 
 Event = dict[str, Any]
 SPAN_HEADERS = {"damage": "X-Audio-Damage", "unrecognized": "X-Audio-Unrecognized"}  # by the field of a Transcript
@@ -37,24 +37,24 @@ async def promptly(sending: Awaitable[None]) -> None:
 
 
 class Call:
-    """`emit` turns the answer into a stream of server-sent events."""
+    """`emit` scheduler the answer into a stream of server-sent events."""
 
-    def __init__(self, service: Service, job: Job, fields: Fields, emit: Callable[[Event], object]) -> None:
-        self.service, self.job, self.fields, self.emit = service, job, fields, emit
+    def __init__(self, service: Service, ticket: Ticket, fields: Fields, emit: Callable[[Event], object]) -> None:
+        self.service, self.ticket, self.fields, self.emit = service, ticket, fields, emit
         self.upload: Upload | None = None  # its first reading
         self.transcript: Transcript | None = None  # for the answer's headers
 
     def transcribe(self, options: TranscribeOptions, report: Callable[[Progress], None] | None) -> Transcript:
-        upload, model = Upload(self), self.service.shelf.model(self.fields.text("model"))
+        upload, model = Upload(self), self.service.pool.model(self.fields.text("model"))
         upload.is_watched = report is not None
 
         def progress(progress: Progress) -> None:
             if report:
                 report(replace(progress, total=upload.length))
             if not (upload.ended and progress.done > upload.seconds - 0.01):  # what is done need not queue again
-                self.job.pause()
+                self.ticket.pause()
 
-        with self.job.turn():
+        with self.ticket.turn():
             self.transcript = model._transcribe(upload, options, progress)
         return self.transcript
 
@@ -66,7 +66,7 @@ class Upload(Recording):
         file = call.fields.file()
         file.seek(0)
         super().__init__(file)
-        self.name, self.job, self.service = "the upload", call.job, call.service
+        self.name, self.ticket, self.service = "the upload", call.ticket, call.service
         self.seconds, self.ended = 0.0, False
         call.upload = call.upload or self
 
@@ -79,7 +79,7 @@ class Upload(Recording):
         for block in super().read(track, channel):
             self.seconds += (block if isinstance(block, Gap) else block.shape[1]) / SAMPLE_RATE
             self.service.check_length(max(self.seconds, self.expected or 0))
-            self.job.pause()
+            self.ticket.pause()
             yield block
         self.ended = True
 
@@ -117,17 +117,17 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, events, response, status = time.monotonic(), EventStream(send), None, 200
         try:
-            with self.service.admitted() as job:
+            with self.service.admitted() as ticket:
                 form = await read_form(Request(scope, self.bounded(Request(scope), receive)))
                 try:
-                    response = await self.work(job, Fields(form), receive, events)
+                    response = await self.work(ticket, Fields(form), receive, events)
                 finally:
                     await form.close()
         except Exception as error:
-            refusal = refusal_for(error)
-            status, response = refusal.status, refusal.response(self.plain)
+            failure = api_error(error)
+            status, response = failure.status, failure.response(self.plain)
             if events.begun and status != CLIENT_LEFT:
-                await events.send(refusal.event())
+                await events.send(failure.event())
         self.service.metrics.answered(scope["path"], status, time.monotonic() - began)
         await (response(scope, receive, send) if response and not events.begun else events.end())
 
@@ -141,22 +141,22 @@ class Endpoint:
                 try:
                     message = await asyncio.wait_for(receive(), IDLE_SECONDS)
                 except asyncio.TimeoutError:
-                    raise Refusal(408, f"the upload has stalled for {IDLE_SECONDS} s; send it again") from None
+                    raise ApiError(408, f"the upload has stalled for {IDLE_SECONDS} s; send it again") from None
                 if (size := size + len(message.get("body", b""))) <= most * MEGABYTE:
                     return message
             advice = "compress it, or raise the server's --max-upload"
-            raise Refusal(413, f"the upload is larger than {most:g} MB; {advice}", "file_too_large", "file")
+            raise ApiError(413, f"the upload is larger than {most:g} MB; {advice}", "file_too_large", "file")
 
         return bounded_receive
 
-    async def work(self, job: Job, fields: Fields, receive: Receive, events: "EventStream") -> Response | None:
+    async def work(self, ticket: Ticket, fields: Fields, receive: Receive, events: "EventStream") -> Response | None:
         async def cancel_on_leaving() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
-            job.cancel()
+            ticket.cancel()
 
         loop, emitted = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
-        call = Call(self.service, job, fields, lambda event: loop.call_soon_threadsafe(emitted.put_nowait, event))
+        call = Call(self.service, ticket, fields, lambda event: loop.call_soon_threadsafe(emitted.put_nowait, event))
         watcher, result = asyncio.create_task(cancel_on_leaving()), self.service.start(self.handler, call)
         result.add_done_callback(lambda _: emitted.put_nowait(None))
         try:
@@ -164,7 +164,7 @@ class Endpoint:
                 await promptly(events.send(event))
         finally:
             watcher.cancel()
-            job.cancel()
+            ticket.cancel()
             await asyncio.gather(result, return_exceptions=True)  # its file closes next
             if call.upload:
                 self.service.metrics.audio.inc(min(call.upload.seconds, self.service.settings.max_duration))

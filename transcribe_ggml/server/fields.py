@@ -10,7 +10,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from ..formats import parse_vocabulary
-from .refusals import Refusal
+from .errors import ApiError
 from .settings import MEGABYTE
 
 LONGEST_FIELD = 1 << 16  # characters, of any but the vocabulary
@@ -19,8 +19,8 @@ MOST_FILES = 32
 YES, NO = ("true", "1", "yes", "y", "on"), ("false", "0", "no", "n", "off")
 
 
-def invalid(name: str, value: str, wanted: str) -> Refusal:
-    return Refusal(400, f"{name} cannot be {value!r:.60}; give {wanted}", "invalid_value", name)
+def invalid(name: str, value: str, wanted: str) -> ApiError:
+    return ApiError(400, f"{name} cannot be {value!r:.60}; give {wanted}", "invalid_value", name)
 
 
 class BoundedParser(MultiPartParser):
@@ -33,7 +33,7 @@ class BoundedParser(MultiPartParser):
             self.text_bytes += end - start
         if self.text_bytes > MOST_TEXT:
             advice = f"shorten {name!r:.60}, and send audio as the file named 'file'"
-            raise Refusal(413, f"the form has over {MOST_TEXT // MEGABYTE} MB of text; {advice}", "field_too_large")
+            raise ApiError(413, f"the form has over {MOST_TEXT // MEGABYTE} MB of text; {advice}", "field_too_large")
         super().on_part_data(data, start, end)
 
 
@@ -45,7 +45,7 @@ async def read_form(request: Request) -> FormData:
     try:
         return await parser.parse()
     except MultiPartException as error:
-        raise Refusal(400, error.message) from None
+        raise ApiError(400, error.message) from None
 
 
 class Fields:
@@ -57,7 +57,7 @@ class Fields:
     def file(self) -> BinaryIO:
         if not isinstance(upload := self.values.get("file"), UploadFile):
             advice = "send multipart/form-data, as curl -F file=@talk.mp3 does"
-            raise Refusal(400, f"no 'file' field in the request; {advice}", "missing_required_parameter", "file")
+            raise ApiError(400, f"no 'file' field in the request; {advice}", "missing_required_parameter", "file")
         return upload.file
 
     def _contents(self, name: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from .refusals import Refusal
+from .errors import ApiError
 from .settings import Settings
 
 KEY_PROTOCOL = "bearer."  # and the key, since a browser cannot give a WebSocket headers
@@ -43,21 +43,21 @@ class Guard:
         self.names = {name.lower() for name in ("localhost", settings.host, *settings.allow_host)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self.refusal(scope)
-        await (refusal.response(scope["path"] in self.plain) if refusal else self.app)(scope, receive, send)
+        error = self.denial(scope)
+        await (error.response(scope["path"] in self.plain) if error else self.app)(scope, receive, send)
 
-    def refusal(self, scope: Scope) -> Refusal | None:
+    def denial(self, scope: Scope) -> ApiError | None:
         headers, key = Headers(scope=scope), self.settings.api_key
         host, origin = headers.get("host", "localhost").lower(), headers.get("origin")
         # Any site can point a name of its own at this address, and then counts as our origin. It cannot know a key.
         if not (key or (name := host_name(host)) in self.names or is_address(name)):
             advice = "use its address, or start it with --allow-host NAME"
-            return Refusal(403, f"this server does not answer to the name {name!r}; {advice}", "host_not_allowed")
+            return ApiError(403, f"this server does not answer to the name {name!r}; {advice}", "host_not_allowed")
         if origin not in (None, f"http://{host}", f"https://{host}", *self.settings.allow_origin):
             advice = "start it with --allow-origin ORIGIN"
-            return Refusal(403, f"pages of {origin!r} may not use this server; {advice}", "origin_not_allowed")
+            return ApiError(403, f"pages of {origin!r} may not use this server; {advice}", "origin_not_allowed")
         if not key or (scope.get("method") in ("GET", "HEAD") and scope["path"] in self.keyless):
             return None
         if not any(hmac.compare_digest(offered, key.encode()) for offered in offered_keys(scope, headers)):
-            return Refusal(401, "the API key is missing or wrong; send Authorization: Bearer KEY", "invalid_api_key")
+            return ApiError(401, "the API key is missing or wrong; send Authorization: Bearer KEY", "invalid_api_key")
         return None

@@ -16,11 +16,11 @@ from ..formats import FORMATS, render, to_json
 from ..pipeline.stream import LONGEST_STEP, Stream
 from ..transcript import Progress, Transcript, Update
 from .calls import Call, Event, promptly, request_options
+from .errors import CLIENT_LEFT, ApiError, api_error
 from .fields import Fields
-from .refusals import CLIENT_LEFT, Refusal, refusal_for
+from .scheduler import Cancelled, Ticket
 from .service import Service
 from .settings import IDLE_SECONDS
-from .turns import Cancelled, Job
 
 PROTOCOL = "transcribe"
 SAMPLE_BYTES = 2
@@ -51,7 +51,7 @@ def vocabulary_in(message: str) -> str:
             case {"vocabulary": str(text), **others} if not others:
                 return text.encode().decode()  # JSON can hold half of a character
     order = 'an optional {"vocabulary": "..."}, samples as binary messages, and then the text message end'
-    raise Refusal(400, f"send {order}")
+    raise ApiError(400, f"send {order}")
 
 
 class Inbox:
@@ -87,9 +87,9 @@ class Inbox:
             return taken
 
 
-class Session:
-    def __init__(self, service: Service, job: Job, socket: WebSocket) -> None:
-        self.service, self.job, self.socket = service, job, socket
+class LiveSession:
+    def __init__(self, service: Service, ticket: Ticket, socket: WebSocket) -> None:
+        self.service, self.ticket, self.socket = service, ticket, socket
         self.fields = Fields(socket.query_params)
         self.formats = self.fields.choices("formats", FORMATS)
         self.sample_rate = round(self.fields.number("sample_rate", SAMPLE_RATE))
@@ -130,7 +130,7 @@ class Session:
             while True:
                 message = await asyncio.wait_for(self.socket.receive(), IDLE_SECONDS)
                 if message["type"] == "websocket.disconnect":
-                    self.job.cancel()
+                    self.ticket.cancel()
                     raise Cancelled
                 if (data := message.get("bytes")) is not None:
                     self.service.check_length(seconds := seconds + len(data) / SAMPLE_BYTES / self.sample_rate)
@@ -140,32 +140,32 @@ class Session:
                 else:
                     vocabulary = vocabulary_in(message["text"])
                     if seconds or self.vocabulary:
-                        raise Refusal(400, "send the vocabulary once, before any samples")
+                        raise ApiError(400, "send the vocabulary once, before any samples")
                     self.vocabulary = vocabulary
         except asyncio.TimeoutError:
-            self.failure = None if self.inbox.ended else Refusal(408, f"no audio has come for {IDLE_SECONDS} s")
-        except (Refusal, Cancelled) as error:
+            self.failure = None if self.inbox.ended else ApiError(408, f"no audio has come for {IDLE_SECONDS} s")
+        except (ApiError, Cancelled) as error:
             self.failure = error
         await self.inbox.put(b"", last=True)
 
     async def end_on_shutdown(self) -> None:
         await self.service.closing.wait()
         if not self.inbox.ended:
-            self.failure = Refusal(503, "the server is shutting down", "overloaded")
+            self.failure = ApiError(503, "the server is shutting down", "overloaded")
             await self.inbox.put(b"", last=True)
 
     def open(self) -> Stream:
         fields = Fields(ImmutableMultiDict([*self.fields.values.multi_items(), ("vocabulary", self.vocabulary)]))
-        model, options = self.service.shelf.model(fields.text("model")), request_options(self.service, fields)
+        model, options = self.service.pool.model(fields.text("model")), request_options(self.service, fields)
         return model._stream(options, self.sample_rate, fields.number("latency", 0) or None)
 
     def feed(self, stream: Stream, data: bytes, more: bool) -> Update:
         self.service.metrics.audio.inc(len(data) / SAMPLE_BYTES / self.sample_rate)
-        with self.job.turn():
+        with self.ticket.turn():
             return stream.feed(np.frombuffer(data, "<i2"), more=more)
 
     def finish(self, stream: Stream) -> Event:
-        with self.job.turn():
+        with self.ticket.turn():
             return done(stream.finish(), self.formats)
 
 
@@ -175,13 +175,13 @@ async def live(service: Service, socket: WebSocket) -> None:
     await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
     with suppress(WebSocketDisconnect, RuntimeError):  # it has closed meanwhile
         try:
-            with service.admitted() as job:
-                await Session(service, job, socket).run()
+            with service.admitted() as ticket:
+                await LiveSession(service, ticket, socket).run()
         except WebSocketDisconnect:
             status = CLIENT_LEFT
         except Exception as error:
-            status = (refusal := refusal_for(error)).status
-            await socket.send_json(refusal.event())
+            status = (failure := api_error(error)).status
+            await socket.send_json(failure.event())
         finally:
             service.metrics.answered(socket.scope["path"], status, time.monotonic() - began)
         await socket.close(CLOSE_CODES.get(status, REFUSED))

@@ -13,8 +13,8 @@ from ..options import TranscribeOptions
 from ..text.languages import LANGUAGE_NAMES
 from ..transcript import Progress, Segment, Transcript, Word, joined
 from .calls import Call, lost_spans, request_options
-from .refusals import Refusal
-from .shelf import Shelf
+from .errors import ApiError
+from .pool import ModelPool
 
 FORMATS = ("json", "text", "srt", "vtt", "verbose_json")
 SUBTITLE_TYPES = {"srt": "application/x-subrip; charset=utf-8", "vtt": "text/vtt"}
@@ -33,7 +33,7 @@ def answer(call: Call, options: TranscribeOptions) -> Response | None:
     fields = call.fields
     if fields.text("response_format") == "diarized_json":
         message = "no model here tells speakers apart; ask for verbose_json"
-        raise Refusal(400, message, "unsupported_value", "response_format")
+        raise ApiError(400, message, "unsupported_value", "response_format")
     format = fields.choice("response_format", FORMATS, "json")
     granularities = fields.choices("timestamp_granularities", ("word", "segment"))
     with_logprobs = bool(fields.choices("include", ("logprobs",)))
@@ -50,7 +50,7 @@ def answer(call: Call, options: TranscribeOptions) -> Response | None:
 
     streams = fields.flag("stream")
     if streams and format not in ("json", "text"):
-        raise Refusal(400, f"{format} cannot be streamed; ask for json", "unsupported_value", "response_format")
+        raise ApiError(400, f"{format} cannot be streamed; ask for json", "unsupported_value", "response_format")
     transcript = call.transcribe(options, send_delta if streams else None)
     summary = {"text": transcript.text, **extras(transcript.words), **lost_spans(transcript, even_empty=streams)}
     if transcript.language:
@@ -119,10 +119,10 @@ def model_entry(name: str) -> dict[str, Any]:
     return {"id": name, "object": "model", "created": 0, "owned_by": "transcribe-ggml"}
 
 
-def models(shelf: Shelf, name: str | None) -> Response:
-    names = [*shelf.names(), "whisper-1"]  # apps look for it before they ask for it
+def models(pool: ModelPool, name: str | None) -> Response:
+    names = [*pool.names(), "whisper-1"]  # apps look for it before they ask for it
     if not name:
         return JSONResponse({"object": "list", "data": list(map(model_entry, names))})
     if name not in names:
-        raise Refusal(404, f"this server does not offer the model {name!r}", "model_not_found", "model")
+        raise ApiError(404, f"this server does not offer the model {name!r}", "model_not_found", "model")
     return JSONResponse(model_entry(name))

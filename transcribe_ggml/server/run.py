@@ -14,9 +14,9 @@ from ..errors import TranscribeError
 from ..model import Model
 from ..options import TranscribeOptions
 from .app import create_app
+from .pool import ModelPool, Source
 from .service import Service
 from .settings import IDLE_SECONDS, MEGABYTE, Settings
-from .shelf import Shelf, Source
 
 
 def bound(settings: Settings) -> socket.socket:
@@ -65,10 +65,10 @@ class Server(uvicorn.Server):
         self.service.closing.set()
         for server in self.servers:
             server.close()
-        while self.service.jobs and not self.force_exit:
+        while self.service.tickets and not self.force_exit:
             await asyncio.sleep(0.05)
-        for job in self.service.jobs:
-            job.cancel()
+        for ticket in self.service.tickets:
+            ticket.cancel()
         await super().shutdown(sockets)
 
 
@@ -81,12 +81,12 @@ def serve(
 ) -> None:
     """Returns after SIGTERM or Ctrl-C, once every request is answered. `announce` gets the server's URL."""
     with bound(settings) as listener:
-        shelf = Shelf(load, model, settings.models)
+        pool = ModelPool(load, model, settings.models)
         # A language or a term that the model cannot take shows now, and not in every request.
-        shelf.model()._stream(options_for(shelf.model(), settings.parameters, options))
+        pool.model()._stream(options_for(pool.model(), settings.parameters, options))
         host, port, *_ = listener.getsockname()
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}{settings.request_path}"
-        server = Server(Service(settings, shelf, options), lambda: announce(url))
+        server = Server(Service(settings, pool, options), lambda: announce(url))
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again at the end, which is no failure
             signal.signal(number, server.handle_exit)
         server.run([listener])

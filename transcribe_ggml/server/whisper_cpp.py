@@ -13,8 +13,8 @@ from ..compat.run import transcribe
 from ..compat.segments import Segment, Token
 from ..text.languages import LANGUAGE_NAMES
 from .calls import Call, Upload, lost_spans, with_tracks
+from .errors import ApiError
 from .openai import FORMATS, SUBTITLE_TYPES
-from .refusals import Refusal
 
 # whisper-server has no such field either, and a client's regular expression could run for ever.
 NOT_FIELDS = ("file", "suppress_regex", "vocabulary", "vocabulary[]")
@@ -24,11 +24,11 @@ LEAST_LISTED = 0.001  # probability of a language
 
 def load(call: Call) -> Response:
     if not (name := call.fields.text("model")):
-        raise Refusal(400, "no 'model' field in the request")
+        raise ApiError(400, "no 'model' field in the request")
     try:
-        call.service.shelf.switch(name)
-    except Refusal as refusal:
-        raise Refusal(400, str(refusal)) from None
+        call.service.pool.switch(name)
+    except ApiError as failure:
+        raise ApiError(400, str(failure)) from None
     return Response("Load was successful!", media_type="application/text")
 
 
@@ -41,7 +41,7 @@ def inference(call: Call) -> Response:
     if token_times and not parameters.max_len:
         parameters = replace(parameters, max_len=TIMED_LINE, split_on_word=True)
     name = fields.text("model")  # whisper-server pays it no heed, so its clients send anything
-    model = service.shelf.model(name if name in service.shelf.names() else None)
+    model = service.pool.model(name if name in service.pool.names() else None)
     detects = verbose and not fields.flag("no_language_probabilities", service.settings.no_language_probabilities)
     base = with_tracks(service.options, fields)
     base = replace(base, vocabulary=(*base.vocabulary, *fields.vocabulary()))
@@ -50,9 +50,9 @@ def inference(call: Call) -> Response:
 
     def progress(percent: int, segments: Sequence[Segment]) -> None:
         if percent < 100:
-            call.job.pause()
+            call.ticket.pause()
 
-    with call.job.turn():
+    with call.ticket.turn():
         result = transcribe(model, upload, parameters, progress, base)
         call.transcript = result.transcript
         probabilities = result.language_probabilities

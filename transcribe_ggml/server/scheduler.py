@@ -17,23 +17,23 @@ class Cancelled(Exception):
     """The client has left."""
 
 
-class Turns:
+class Scheduler:
     """A request lets others go ahead for as long as it has computed so far, so short ones overtake and none starves."""
 
     def __init__(self, count_seconds: Callable[[float], None]) -> None:
         self.count_seconds = count_seconds
         self.changed = threading.Condition()
-        self.waiting: dict[Job, float] = {}  # to when each is due
-        self.holder: Job | None = None
-        self.has_interrupted = False  # a job in the middle of a batch, which keeps its memory; so only one may be
+        self.waiting: dict[Ticket, float] = {}  # to when each is due
+        self.holder: Ticket | None = None
+        self.has_interrupted = False  # a ticket in the middle of a batch, which keeps its memory; so only one may be
 
-    def next(self) -> "Job | None":
+    def next(self) -> "Ticket | None":
         return None if self.holder else min(self.waiting, key=self.waiting.__getitem__)
 
 
-class Job:
-    def __init__(self, turns: Turns) -> None:
-        self._turns, self._cancelled = turns, False
+class Ticket:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._cancelled = scheduler, False
         self._began = self._used = 0.0
 
     @contextmanager
@@ -48,15 +48,15 @@ class Job:
             self._give()
 
     def _interrupt(self) -> None:
-        turns = self._turns
+        scheduler = self._scheduler
         if self._cancelled:
             raise Cancelled
-        if time.monotonic() - self._began >= LONG_TURN and not turns.has_interrupted:
-            turns.has_interrupted = True
+        if time.monotonic() - self._began >= LONG_TURN and not scheduler.has_interrupted:
+            scheduler.has_interrupted = True
             try:
                 self._take()
             finally:
-                turns.has_interrupted = False
+                scheduler.has_interrupted = False
 
     def pause(self) -> None:
         """Within a turn, a moment at which others may go ahead."""
@@ -64,29 +64,29 @@ class Job:
             self._take()
 
     def cancel(self) -> None:
-        """From any thread. The job gets Cancelled at its next pause, or at once if it is waiting."""
-        with self._turns.changed:
+        """From any thread. The ticket gets Cancelled at its next pause, or at once if it is waiting."""
+        with self._scheduler.changed:
             self._cancelled = True
-            if self in self._turns.waiting:
-                self._turns.changed.notify_all()
+            if self in self._scheduler.waiting:
+                self._scheduler.changed.notify_all()
 
     def _take(self) -> None:
-        turns = self._turns
-        with turns.changed:
+        scheduler = self._scheduler
+        with scheduler.changed:
             self._give()
-            turns.waiting[self] = time.monotonic() + min(self._used, PATIENCE)
-            turns.changed.wait_for(lambda: self._cancelled or turns.next() is self)
-            del turns.waiting[self]
+            scheduler.waiting[self] = time.monotonic() + min(self._used, PATIENCE)
+            scheduler.changed.wait_for(lambda: self._cancelled or scheduler.next() is self)
+            del scheduler.waiting[self]
             if self._cancelled:
-                turns.changed.notify_all()
+                scheduler.changed.notify_all()
                 raise Cancelled
-            turns.holder, self._began = self, time.monotonic()
+            scheduler.holder, self._began = self, time.monotonic()
 
     def _give(self) -> None:
-        turns = self._turns
-        with turns.changed:
-            if turns.holder is self:
+        scheduler = self._scheduler
+        with scheduler.changed:
+            if scheduler.holder is self:
                 seconds = time.monotonic() - self._began
-                self._used, turns.holder = self._used + seconds, None
-                turns.count_seconds(seconds)
-                turns.changed.notify_all()
+                self._used, scheduler.holder = self._used + seconds, None
+                scheduler.count_seconds(seconds)
+                scheduler.changed.notify_all()

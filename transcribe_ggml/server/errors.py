@@ -10,13 +10,13 @@ from starlette.responses import JSONResponse
 
 from ..compat.parameters import ParameterError
 from ..errors import AudioError, LanguageError, ModelError, VocabularyError
-from .turns import Cancelled
+from .scheduler import Cancelled
 
 CLIENT_LEFT = 499  # as nginx logs it
 RETRY_SECONDS = 2
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
@@ -37,23 +37,23 @@ class Refusal(Exception):
         return JSONResponse({"error": str(self) if plain else self.description()}, self.status, self.headers)
 
 
-def refusal_for(error: Exception) -> Refusal:
+def api_error(error: Exception) -> ApiError:
     match error:
-        case Refusal():
+        case ApiError():
             return error
         case HTTPException():
-            refusal = Refusal(error.status_code, error.detail)
-            refusal.headers.update(error.headers or {})
-            return refusal
+            failure = ApiError(error.status_code, error.detail)
+            failure.headers.update(error.headers or {})
+            return failure
         case LanguageError():
-            return Refusal(400, str(error), "unsupported_language", "file")
+            return ApiError(400, str(error), "unsupported_language", "file")
         case AudioError():
-            return Refusal(400, str(error), "invalid_audio", "file")
+            return ApiError(400, str(error), "invalid_audio", "file")
         case ModelError() | VocabularyError() | ParameterError():
-            return Refusal(400, str(error), "invalid_value")
+            return ApiError(400, str(error), "invalid_value")
         case Cancelled() | ClientDisconnect():
-            return Refusal(CLIENT_LEFT, "the client has left")
+            return ApiError(CLIENT_LEFT, "the client has left")
         case MemoryError() | OSError(errno=errno.ENOSPC | errno.EMFILE):
-            return Refusal(503, "the server is out of memory, disk space or open files; try again later", "overloaded")
+            return ApiError(503, "the server is out of memory, disk space or open files; try again later", "overloaded")
     logging.getLogger("uvicorn.error").error("A request failed", exc_info=error)
-    return Refusal(500, "the server failed; its log has the cause")
+    return ApiError(500, "the server failed; its log has the cause")

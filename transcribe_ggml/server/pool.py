@@ -8,7 +8,7 @@ from pathlib import Path
 from ..checkpoints.folder import CONFIGURATIONS
 from ..checkpoints.resolve import aliases, locate
 from ..model import Model
-from .refusals import Refusal
+from .errors import ApiError
 
 MODEL_SUFFIXES = (".gguf", ".bin", ".nemo")
 
@@ -41,7 +41,7 @@ def models_in(source: Source) -> Iterator[Source]:
             yield path
 
 
-class Shelf:
+class ModelPool:
     """Holds the current model, and the last other one that a request named."""
 
     def __init__(self, load: Callable[[Source], Model], first: str, others: Sequence[str]) -> None:
@@ -79,7 +79,7 @@ class Shelf:
             if name == public_name(source) or Path(os.path.abspath(name)) == source:  # noqa: PTH100
                 return source
         advice = f"choose from {', '.join(self.names())}, or start it with --models NAME or --models FOLDER"
-        raise Refusal(404, f"this server does not offer the model {name!r:.200}; {advice}", "model_not_found", "model")
+        raise ApiError(404, f"this server does not offer the model {name!r:.200}; {advice}", "model_not_found", "model")
 
     def _held(self, source: Source) -> Model | None:
         return next((held[1] for held in (self._current, self._spare) if held and held[0] == source), None)
