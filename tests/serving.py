@@ -23,6 +23,12 @@ WHISPER_SERVER = [str(Path(sys.executable).with_name("transcribe-whisper-server"
 TRANSCRIPTIONS = "/v1/audio/transcriptions"
 
 
+def serve_after(code):
+    """The command for a server that first runs `code`, in which `settings` is the module."""
+    setup = f"from transcribe_ggml.server import settings\n{code}"
+    return [sys.executable, "-c", f"{setup}\nfrom transcribe_ggml.cli import main\nmain()", "serve"]
+
+
 class Server:
     def __init__(self, process, folder, url):
         self.folder = folder  # in which it runs
@@ -36,6 +42,11 @@ class Server:
 
     def post(self, audio, path=TRANSCRIPTIONS, headers=None, name="audio.wav", **fields):
         return self.http.post(path, files={"file": (name, audio)}, data=fields, headers=headers)
+
+    def raw_request(self, audio, path=TRANSCRIPTIONS):
+        request = self.http.build_request("POST", path, files={"file": ("a.wav", audio)})
+        head = b"".join(b"%s: %s\r\n" % pair for pair in request.headers.raw)
+        return f"POST {path} HTTP/1.1\r\n".encode() + head + b"\r\n" + request.read()
 
     @contextmanager
     def events(self, audio, **fields):

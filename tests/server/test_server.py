@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from urllib.parse import urlencode
@@ -15,12 +14,11 @@ import openai
 import psutil
 import pytest
 from openai.types import ErrorObject, Model, audio
-from serving import TRANSCRIPTIONS, messages, pcm, running, sentence, talk, wait_until
+from serving import TRANSCRIPTIONS, messages, pcm, running, sentence, talk
 from speech import SENTENCES, ffmpeg, speak
 from websockets.sync.client import connect
 
 import transcribe_ggml as tg
-from transcribe_ggml.server import scheduler
 
 LONG = 48  # repeats, which make 20 minutes
 
@@ -85,8 +83,9 @@ def test_models(server):
     models = server.openai().models
     assert [strictly(Model, model).id for model in models.list()] == ["tiny.gguf", "whisper-1"]
     assert models.retrieve("tiny.gguf").id == "tiny.gguf"
+    assert models.retrieve("gpt-4o-transcribe").id == "gpt-4o-transcribe"  # as a transcription takes it
     with pytest.raises(openai.NotFoundError):
-        models.retrieve("other")
+        models.retrieve("parakeet-v3")
 
 
 @pytest.mark.parametrize(
@@ -233,6 +232,19 @@ def test_live_audio_sent_at_once_is_all_transcribed(server):
         assert messages(live)[-1]["transcript"]["duration"] == pytest.approx(len(data) / 2 / 8000, abs=0.01)
 
 
+@pytest.mark.parametrize("large", [bytes(5 << 20), [bytes(1 << 20)] * 9, "x" * (5 << 20)], ids=type)
+def test_a_message_that_is_too_large_loses_none_of_the_text_before_it(server, large):
+    def sent(last):
+        with connect(f"{server.live}?latency=10", proxy=None) as live:
+            live.send(sentence()[44:])
+            live.send(last)
+            return messages(live), live.close_code
+
+    (*_, done, error), code = sent(large)
+    assert done == sent("end")[0][-1] and done["transcript"]["text"]
+    assert (error["error"]["code"], code) == ("message_too_large", 1008)
+
+
 @pytest.mark.parametrize("query", ["sample_rate=7", "sample_rate=0", "sample_rate=1e308", "latency=nan", "formats=doc"])
 def test_live_errors(server, query):
     with connect(f"{server.live}?{query}", proxy=None) as live:
@@ -253,9 +265,7 @@ def test_a_short_request_overtakes_a_long_one_whose_client_then_cancels_it(serve
 
 def drop(server, data, share):
     """Sends part or all of a request, and leaves."""
-    request = server.http.build_request("POST", TRANSCRIPTIONS, files={"file": ("a.wav", data)})
-    head = b"".join(b"%s: %s\r\n" % pair for pair in request.headers.raw)
-    whole = f"POST {TRANSCRIPTIONS} HTTP/1.1\r\n".encode() + head + b"\r\n" + request.read()
+    whole = server.raw_request(data)
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
         connection.sendall(whole[: round(share * len(whole))])
 
@@ -296,35 +306,6 @@ def test_sigterm_lets_work_finish(tiny_gguf, tmp_path):
         *_, done, error = messages(live)
         assert done["transcript"]["text"] and "shutting down" in error["error"]["message"]
         assert server.process.wait(30) == 0
-
-
-@pytest.mark.parametrize(("waited", "order"), [(0, ["new", "old"]), (scheduler.PATIENCE + 1, ["old", "new"])])
-def test_new_requests_go_first_but_starve_nobody(monkeypatch, waited, order):
-    now, served, shared = 0, [], scheduler.Scheduler(lambda seconds: None)
-    monkeypatch.setattr(scheduler, "time", type("Clock", (), {"monotonic": lambda: now}))
-    old, between, new = (scheduler.Ticket(shared) for _ in range(3))
-
-    def in_between():
-        nonlocal now
-        with between.turn():
-            now += waited
-            threads[1].start()
-            wait_until(lambda: new in shared.waiting)
-
-    def newcomer():
-        with new.turn():
-            served.append("new")
-
-    threads = [threading.Thread(target=in_between), threading.Thread(target=newcomer)]
-    with old.turn():
-        threads[0].start()
-        wait_until(lambda: between in shared.waiting)
-        now += 600
-        old.pause()
-        served.append("old")
-    for thread in threads:
-        thread.join()
-    assert served == order
 
 
 def test_other_commands_leave_the_servers_packages_alone_and_serve_says_what_to_install():

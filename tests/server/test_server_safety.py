@@ -11,6 +11,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from transcribe_ggml import TranscribeError
+from transcribe_ggml.audio.recording import Recording
 from transcribe_ggml.server import run
 from transcribe_ggml.server.settings import Settings
 
@@ -103,6 +104,22 @@ def test_long_audio_is_refused_whether_or_not_it_says_so(server, tmp_path):
         assert (response.status_code, response.json()["error"]["code"]) == (413, "audio_too_long")
 
 
+def test_a_wrong_guess_at_the_length_is_not_held_against_an_upload(server, tiny):
+    """FFmpeg takes a raw AAC file's length from the bit rate of its first frames."""
+    data = ffmpeg("-i", "-", "-af", "adelay=5000", "-b:a", "64k", "-f", "adts", "-", data=talk())
+    expected = tiny.transcribe(recording := Recording(data))
+    assert expected.duration < 40 < recording.expected
+    assert server.post(data).json()["text"] == expected.text != ""
+    with server.events(data) as events:
+        assert next(events)["total"] == pytest.approx(expected.duration, abs=0.01)
+    verbose = server.post(data, "/inference", response_format="verbose_json").json()
+    assert verbose["duration"] == pytest.approx(expected.duration, abs=0.01)
+
+
+def test_audio_that_says_it_is_too_long_is_refused_before_any_of_it_is_transcribed(server):
+    assert server.post(talk(2), "/transcribe").status_code == 413  # a first event would have made it 200
+
+
 def test_long_live_audio_ends_with_its_text_so_far(server):
     with connect(server.live, proxy=None) as live:
         live.send(talk())
@@ -113,9 +130,10 @@ def test_long_live_audio_ends_with_its_text_so_far(server):
 
 def test_a_full_queue_says_when_to_retry(server):
     server.wait_for_requests(0)
+    data = sentence()
     with connect(server.live, proxy=None), connect(server.live, proxy=None):
         server.wait_for_requests(2)
-        response = server.post(sentence())
+        response = server.post(data)
         assert (response.status_code, response.headers["Retry-After"]) == (503, "2")
         assert server.http.get("/health").status_code == 200
     server.wait_for_requests(0)

@@ -137,6 +137,7 @@ def test_translation(server):
 
 def test_requests_that_take_turns_get_what_they_get_alone(server):
     requests = [{"data": talk(2)}, {"prompt": "Mum."}, {"data": sentence(2), "beam_size": 3}, {"data": sentence(3)}]
+    requests.insert(0, {"data": talk(3), "beam_size": 2})
     with ThreadPoolExecutor() as pool:
         together = list(pool.map(lambda fields: infer(server, **fields).json()["text"], requests))
     assert together == [infer(server, **fields).json()["text"] for fields in requests]

@@ -56,6 +56,7 @@ class Decoder:
 
     def open(self, backend: Backend, batch: int, slots: int) -> Session:
         """Each session has a memory to itself while it lives, so threads need no lock."""
+        backend.wait_for_turn()  # first, or each of a server's waiting requests would hold a memory
         session = Session(backend, self._memory(batch, slots))
         most = IDLE_GPU_MEMORIES if backend.device.is_gpu else IDLE_MEMORIES
         weakref.finalize(session, keep, self.idle, session.memory, most)

@@ -124,6 +124,11 @@ class Backend:
             return size
         return size + -size % max(1, (1 << (size - 1).bit_length()) // (2 * steps))
 
+    def wait_for_turn(self) -> None:
+        """Calls this thread's `before_each_run` callback, if it has one."""
+        if callback := getattr(this_thread, "callback", None):
+            callback()
+
     def _start(self) -> None:
         self._process, self._lock = os.getpid(), threading.Lock()
         self._native = lib.ggml_backend_dev_init(native_device(self.device), ffi.NULL)
@@ -149,8 +154,7 @@ class Backend:
             if self.device.is_gpu:
                 raise DeviceError(f"{self.device.name} does not survive a fork; start processes with 'spawn'")
             self._start()
-        if callback := getattr(this_thread, "callback", None):
-            callback()
+        self.wait_for_turn()
         inputs = [np.ascontiguousarray(array, np.float32) for array in arrays]
         recording = taps.current.get() or taps.Recording()
         with self._lock:

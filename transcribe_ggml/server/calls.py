@@ -3,9 +3,9 @@
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, BinaryIO
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,24 +16,17 @@ from ..audio.recording import Gap, Recording
 from ..ggml import Array
 from ..options import TranscribeOptions
 from ..transcript import Progress, Transcript
+from .clients import Client
 from .errors import CLIENT_LEFT, ApiError, api_error
 from .fields import Fields, read_form
-from .scheduler import Cancelled, Ticket
+from .scheduler import Ticket
 from .service import Service
-from .settings import IDLE_SECONDS, MEGABYTE
+from .settings import MEGABYTE
 
 Event = dict[str, Any]
 SPAN_HEADERS = {"damage": "X-Audio-Damage", "unrecognized": "X-Audio-Unrecognized"}  # by the field of a Transcript
 MOST_SPANS_IN_A_HEADER = 20
 EVENT_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-store")]
-
-
-async def promptly(sending: Awaitable[None]) -> None:
-    """A client that has stopped reading must not keep its place in the queue."""
-    try:
-        await asyncio.wait_for(sending, IDLE_SECONDS)
-    except asyncio.TimeoutError:
-        raise Cancelled from None
 
 
 class Call:
@@ -44,15 +37,18 @@ class Call:
         self.upload: Upload | None = None  # its first reading
         self.transcript: Transcript | None = None  # for the answer's headers
 
+    def open_upload(self) -> "Upload":
+        upload = Upload(self.fields.file(), self.service, self.ticket)
+        self.upload = self.upload or upload
+        return upload
+
     def transcribe(self, options: TranscribeOptions, report: Callable[[Progress], None] | None) -> Transcript:
-        upload, model = Upload(self), self.service.pool.model(self.fields.text("model"))
+        upload, model = self.open_upload(), self.service.pool.model(self.fields.text("model"))
         upload.is_watched = report is not None
 
         def progress(progress: Progress) -> None:
             if report:
                 report(replace(progress, total=upload.length))
-            if not (upload.ended and progress.done > upload.seconds - 0.01):  # what is done need not queue again
-                self.ticket.pause()
 
         with self.ticket.turn():
             self.transcript = model._transcribe(upload, options, progress)
@@ -60,28 +56,41 @@ class Call:
 
 
 class Upload(Recording):
-    """Pauses and measures between blocks, since a few kilobytes can hold days of silence and never make a chunk."""
+    """Gives way and measures between blocks, since a few kilobytes can hold days of silence and never make a chunk."""
 
-    def __init__(self, call: Call) -> None:
-        file = call.fields.file()
+    def __init__(self, file: BinaryIO, service: Service, ticket: Ticket) -> None:
         file.seek(0)
         super().__init__(file)
-        self.name, self.ticket, self.service = "the upload", call.ticket, call.service
-        self.seconds, self.ended = 0.0, False
-        call.upload = call.upload or self
+        self.name, self.file, self.service, self.ticket = "the upload", file, service, ticket
+        self.seconds = 0.0  # decoded so far
+        self.measured: float | None = None  # its length, once its end has been decoded
 
     @property
     def length(self) -> float | None:
         """In seconds. FFmpeg's guess stands only until the end is decoded."""
-        return self.seconds if self.ended else self.expected and max(self.expected, self.seconds)
+        return self.measured or (self.expected and max(self.expected, self.seconds))
 
     def read(self, track: int | None = None, channel: int | None = None) -> Iterator[Array | Gap]:
+        for block in self._counted(track, channel):
+            if self.measured is None and (self.expected or 0) > self.service.settings.max_duration:
+                self._measure(track, channel)
+            yield block
+
+    def _counted(self, track: int | None, channel: int | None) -> Iterator[Array | Gap]:
         for block in super().read(track, channel):
             self.seconds += (block if isinstance(block, Gap) else block.shape[1]) / SAMPLE_RATE
-            self.service.check_length(max(self.seconds, self.expected or 0))
-            self.ticket.pause()
+            self.service.check_length(self.seconds)
+            self.ticket.between_batches(self.seconds)
             yield block
-        self.ended = True
+        self.measured = self.seconds
+
+    def _measure(self, track: int | None, channel: int | None) -> None:
+        """A guess from the bit rate can be far off. Decoding settles it, before hours are transcribed in vain."""
+        position, other = self.file.tell(), Upload(self.file, self.service, self.ticket)
+        for _ in other._counted(track, channel):
+            pass
+        self.file.seek(position)
+        self.measured = other.seconds
 
 
 def with_tracks(options: TranscribeOptions, fields: Fields) -> TranscribeOptions:
@@ -116,32 +125,30 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, events, response, status = time.monotonic(), EventStream(send), None, 200
+        client, failure = Client(scope), None
         try:
-            with self.service.admitted() as ticket:
-                form = await read_form(Request(scope, self.bounded(Request(scope), receive)))
+            with self.service.admitted(client) as ticket:
+                form = await read_form(Request(scope, self.bounded(Request(scope), client, receive)))
                 try:
-                    response = await self.work(ticket, Fields(form), receive, events)
+                    response = await self.work(ticket, client, Fields(form), receive, events)
                 finally:
                     await form.close()
         except Exception as error:
             failure = api_error(error)
             status, response = failure.status, failure.response(self.plain)
-            if events.begun and status != CLIENT_LEFT:
-                await events.send(failure.event())
         self.service.metrics.answered(scope["path"], status, time.monotonic() - began)
+        if failure and events.begun and status != CLIENT_LEFT:
+            await events.send(failure.event())
         await (response(scope, receive, send) if response and not events.begun else events.end())
 
-    def bounded(self, request: Request, receive: Receive) -> Receive:
+    def bounded(self, request: Request, client: Client, receive: Receive) -> Receive:
         most, size = self.service.settings.max_upload, 0
         declared = int(request.headers.get("content-length", 0))
 
         async def bounded_receive() -> Message:
             nonlocal size
             if declared <= most * MEGABYTE:
-                try:
-                    message = await asyncio.wait_for(receive(), IDLE_SECONDS)
-                except asyncio.TimeoutError:
-                    raise ApiError(408, f"the upload has stalled for {IDLE_SECONDS} s; send it again") from None
+                message = await client.receive(receive())
                 if (size := size + len(message.get("body", b""))) <= most * MEGABYTE:
                     return message
             advice = "compress it, or raise the server's --max-upload"
@@ -149,7 +156,9 @@ class Endpoint:
 
         return bounded_receive
 
-    async def work(self, ticket: Ticket, fields: Fields, receive: Receive, events: "EventStream") -> Response | None:
+    async def work(
+        self, ticket: Ticket, client: Client, fields: Fields, receive: Receive, events: "EventStream"
+    ) -> Response | None:
         async def cancel_on_leaving() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
@@ -161,7 +170,7 @@ class Endpoint:
         result.add_done_callback(lambda _: emitted.put_nowait(None))
         try:
             while event := await emitted.get():
-                await promptly(events.send(event))
+                await client.send(events.send(event))
         finally:
             watcher.cancel()
             ticket.cancel()

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import re
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -14,6 +15,10 @@ from .scheduler import Cancelled
 
 CLIENT_LEFT = 499  # as nginx logs it
 RETRY_SECONDS = 2
+ABSOLUTE_PATH = re.compile(r"""(?:^|[\s'"(=])(?:~?/|[A-Za-z]:[\\/]|\\\\)\S""")
+SEE_LOG = "the server's log has the cause"
+
+logger = logging.getLogger("transcribe_ggml")
 
 
 class ApiError(Exception):
@@ -38,6 +43,7 @@ class ApiError(Exception):
 
 
 def api_error(error: Exception) -> ApiError:
+    """What a client may know of `error`. The library's messages name files, and those go to the log alone."""
     match error:
         case ApiError():
             return error
@@ -45,6 +51,9 @@ def api_error(error: Exception) -> ApiError:
             failure = ApiError(error.status_code, error.detail)
             failure.headers.update(error.headers or {})
             return failure
+        case AudioError() | ModelError() | VocabularyError() if ABSOLUTE_PATH.search(str(error)):
+            logger.error("%s", error)
+            return ApiError(500, f"the server cannot use one of its files; {SEE_LOG}")
         case LanguageError():
             return ApiError(400, str(error), "unsupported_language", "file")
         case AudioError():

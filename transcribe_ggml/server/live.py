@@ -15,12 +15,14 @@ from ..audio import SAMPLE_RATE
 from ..formats import FORMATS, render, to_json
 from ..pipeline.stream import LONGEST_STEP, Stream
 from ..transcript import Progress, Transcript, Update
-from .calls import Call, Event, promptly, request_options
-from .errors import CLIENT_LEFT, ApiError, api_error
+from .calls import Call, Event, request_options
+from .clients import Client
+from .connections import TOO_LARGE
+from .errors import ApiError, api_error
 from .fields import Fields
 from .scheduler import Cancelled, Ticket
 from .service import Service
-from .settings import IDLE_SECONDS
+from .settings import LARGEST_MESSAGE, MEGABYTE
 
 PROTOCOL = "transcribe"
 SAMPLE_BYTES = 2
@@ -88,8 +90,8 @@ class Inbox:
 
 
 class LiveSession:
-    def __init__(self, service: Service, ticket: Ticket, socket: WebSocket) -> None:
-        self.service, self.ticket, self.socket = service, ticket, socket
+    def __init__(self, service: Service, ticket: Ticket, client: Client, socket: WebSocket) -> None:
+        self.service, self.ticket, self.client, self.socket = service, ticket, client, socket
         self.fields = Fields(socket.query_params)
         self.formats = self.fields.choices("formats", FORMATS)
         self.sample_rate = round(self.fields.number("sample_rate", SAMPLE_RATE))
@@ -122,16 +124,23 @@ class LiveSession:
             raise self.failure
 
     async def send(self, event: Event) -> None:
-        await promptly(self.socket.send_json(event))
+        try:
+            await self.client.send(self.socket.send_json(event))
+        except (WebSocketDisconnect, RuntimeError):  # it has closed meanwhile
+            raise Cancelled from None
 
     async def receive(self) -> None:
         seconds = 0.0
         try:
             while True:
-                message = await asyncio.wait_for(self.socket.receive(), IDLE_SECONDS)
+                receiving = self.socket.receive()  # after `end`, only to see the client leave
+                message = await (receiving if self.inbox.ended else self.client.receive(receiving))
                 if message["type"] == "websocket.disconnect":
                     self.ticket.cancel()
                     raise Cancelled
+                if TOO_LARGE in message:
+                    cause = f"a message is larger than {LARGEST_MESSAGE // MEGABYTE} MB; send smaller ones"
+                    raise ApiError(413, cause, "message_too_large")
                 if (data := message.get("bytes")) is not None:
                     self.service.check_length(seconds := seconds + len(data) / SAMPLE_BYTES / self.sample_rate)
                     await self.inbox.put(data)
@@ -142,8 +151,6 @@ class LiveSession:
                     if seconds or self.vocabulary:
                         raise ApiError(400, "send the vocabulary once, before any samples")
                     self.vocabulary = vocabulary
-        except asyncio.TimeoutError:
-            self.failure = None if self.inbox.ended else ApiError(408, f"no audio has come for {IDLE_SECONDS} s")
         except (ApiError, Cancelled) as error:
             self.failure = error
         await self.inbox.put(b"", last=True)
@@ -160,8 +167,8 @@ class LiveSession:
         return model._stream(options, self.sample_rate, fields.number("latency", 0) or None)
 
     def feed(self, stream: Stream, data: bytes, more: bool) -> Update:
-        self.service.metrics.audio.inc(len(data) / SAMPLE_BYTES / self.sample_rate)
-        with self.ticket.turn():
+        self.service.metrics.audio.inc(seconds := len(data) / SAMPLE_BYTES / self.sample_rate)
+        with self.ticket.turn(seconds):
             return stream.feed(np.frombuffer(data, "<i2"), more=more)
 
     def finish(self, stream: Stream) -> Event:
@@ -171,17 +178,16 @@ class LiveSession:
 
 async def live(service: Service, socket: WebSocket) -> None:
     """Errors come as messages, because a browser shows a page nothing of a refused handshake."""
-    began, status = time.monotonic(), 200
+    began, client, failure = time.monotonic(), Client(socket.scope), None
     await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
+    try:
+        with service.admitted(client) as ticket:
+            await LiveSession(service, ticket, client, socket).run()
+    except Exception as error:
+        failure = api_error(error)
+    status = failure.status if failure else 200
+    service.metrics.answered(socket.scope["path"], status, time.monotonic() - began)
     with suppress(WebSocketDisconnect, RuntimeError):  # it has closed meanwhile
-        try:
-            with service.admitted() as ticket:
-                await LiveSession(service, ticket, socket).run()
-        except WebSocketDisconnect:
-            status = CLIENT_LEFT
-        except Exception as error:
-            status = (failure := api_error(error)).status
+        if failure:
             await socket.send_json(failure.event())
-        finally:
-            service.metrics.answered(socket.scope["path"], status, time.monotonic() - began)
         await socket.close(CLOSE_CODES.get(status, REFUSED))

@@ -26,7 +26,10 @@ def transcriptions(call: Call) -> Response | None:
 
 
 def translations(call: Call) -> Response | None:
-    return answer(call, replace(request_options(call.service, call.fields), translate=True, language=None))
+    """A request cannot name the spoken language, but the server's --language does."""
+    spoken = call.service.options.language
+    options = request_options(call.service, call.fields)
+    return answer(call, replace(options, translate=True, language=None if spoken == "en" else spoken))
 
 
 def answer(call: Call, options: TranscribeOptions) -> Response | None:
@@ -120,9 +123,8 @@ def model_entry(name: str) -> dict[str, Any]:
 
 
 def models(pool: ModelPool, name: str | None) -> Response:
-    names = [*pool.names(), "whisper-1"]  # apps look for it before they ask for it
     if not name:
+        names = [*pool.names(), "whisper-1"]  # apps look for it before they ask for it
         return JSONResponse({"object": "list", "data": list(map(model_entry, names))})
-    if name not in names:
-        raise ApiError(404, f"this server does not offer the model {name!r}", "model_not_found", "model")
+    pool.source_for(name)  # refuses what a transcription would
     return JSONResponse(model_entry(name))

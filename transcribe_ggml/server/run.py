@@ -2,10 +2,12 @@
 
 import asyncio
 import ipaddress
+import logging
 import signal
 import socket
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import uvicorn
 
@@ -14,9 +16,10 @@ from ..errors import TranscribeError
 from ..model import Model
 from ..options import TranscribeOptions
 from .app import create_app
+from .connections import ACCEPTED_AT_ONCE, ConnectionTracker, HttpProtocol, WebSocketProtocol, most_connections
 from .pool import ModelPool, Source
 from .service import Service
-from .settings import IDLE_SECONDS, MEGABYTE, Settings
+from .settings import IDLE_SECONDS, LARGEST_MESSAGE, Settings
 
 
 def bound(settings: Settings) -> socket.socket:
@@ -42,14 +45,23 @@ def bound(settings: Settings) -> socket.socket:
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service, announce: Callable[[], None]) -> None:
+        self.tracker = ConnectionTracker(
+            most_connections(service.settings.max_requests),
+            lambda: {client.addresses for client in service.requests.values()},
+        )
+        logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it logs each malformed form
         config = uvicorn.Config(
             create_app(service),
+            http=partial(HttpProtocol, self.tracker),  # type: ignore[arg-type]
+            ws=partial(WebSocketProtocol, self.tracker),  # type: ignore[arg-type]
+            loop="asyncio",
+            backlog=ACCEPTED_AT_ONCE,
             lifespan="off",
-            log_level="warning",
+            log_level="error",  # its warnings are about clients, who could fill the log with them
             proxy_headers=False,
             timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=IDLE_SECONDS,  # for the last answers to be read
-            ws_max_size=4 * MEGABYTE,
+            ws_max_size=LARGEST_MESSAGE,
             ws_per_message_deflate=False,
             ws_ping_timeout=None,  # the answer to a ping may wait behind minutes of audio
         )
@@ -58,6 +70,9 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        for listener in sockets or ():  # asyncio takes one number for the queue and for how many it accepts at once
+            listener.listen(socket.SOMAXCONN)
+        self.dropping = asyncio.create_task(self.tracker.drop_idle())
         self.announce()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -65,9 +80,9 @@ class Server(uvicorn.Server):
         self.service.closing.set()
         for server in self.servers:
             server.close()
-        while self.service.tickets and not self.force_exit:
+        while self.service.requests and not self.force_exit:
             await asyncio.sleep(0.05)
-        for ticket in self.service.tickets:
+        for ticket in self.service.requests:
             ticket.cancel()
         await super().shutdown(sockets)
 

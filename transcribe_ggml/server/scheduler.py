@@ -1,16 +1,23 @@
-"""Each request runs on a thread of its own, and one of them computes at a time."""
+"""Each request runs on a thread of its own, and one of them computes at a time.
+
+A request can give way before any graph. One that does so within a batch keeps that batch's memory, so requests go in
+lanes by the length of their audio, and each lane has one batch under way. However many wait in one lane, the others
+stay open.
+"""
 
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..ggml import before_each_run
 
 # In seconds.
-SHORTEST_TURN = 0.1
-LONG_TURN = 0.6  # after which others need not wait for a batch of chunks to end
+LANES = (10, 60)  # of audio, the most in each but the last
+TIME_SLICE = 0.25
 PATIENCE = 5.0  # the longest that a request lets newer ones go ahead
+PATIENCE_PER_SECOND = 0.1  # of its audio
 
 
 class Cancelled(Exception):
@@ -18,75 +25,93 @@ class Cancelled(Exception):
 
 
 class Scheduler:
-    """A request lets others go ahead for as long as it has computed so far, so short ones overtake and none starves."""
+    """The request that is due first goes next. A long one is due later, so short ones overtake and none starves."""
 
     def __init__(self, count_seconds: Callable[[float], None]) -> None:
         self.count_seconds = count_seconds
         self.changed = threading.Condition()
-        self.waiting: dict[Ticket, float] = {}  # to when each is due
+        self.waiting: list[Ticket] = []
         self.holder: Ticket | None = None
-        self.has_interrupted = False  # a ticket in the middle of a batch, which keeps its memory; so only one may be
+        self.lanes_due: dict[int, float] = {}  # so that many long requests together take no more than one
 
     def next(self) -> "Ticket | None":
-        return None if self.holder else min(self.waiting, key=self.waiting.__getitem__)
+        def rank(ticket: Ticket) -> tuple[float, float]:
+            return max(ticket.due, self.lanes_due.get(ticket.lane, 0) if ticket.lane is not None else 0), ticket.due
+
+        if self.holder:
+            return None
+        taken = {ticket.lane for ticket in self.waiting if ticket.in_batch}
+        return min((ticket for ticket in self.waiting if ticket.in_batch or ticket.lane not in taken), key=rank)
 
 
 class Ticket:
+    """One request's place with the scheduler."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._cancelled = scheduler, False
-        self._began = self._used = 0.0
+        self.due = 0.0
+        self.lane: int | None = None  # which it has or waits for; it needs none to decode audio
+        self.in_batch = False
+        self._audio = 0.0  # seconds
+        self._began = self._used = 0.0  # of this time slice, before `_began`
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """For work that someone has just asked for."""
-        self._used = 0.0
-        self._take()
+    def turn(self, audio_seconds: float = 0) -> Iterator[None]:
+        """For work that someone has just asked for, on `audio_seconds` of audio if that is known."""
+        self._audio, self._used, self.due = audio_seconds, 0, time.monotonic()
+        self.lane, self.in_batch = None, False
+        self._wait()
         try:
-            with before_each_run(self._interrupt):
+            with before_each_run(self._before_graph):
                 yield
         finally:
-            self._give()
+            self._give_way()
 
-    def _interrupt(self) -> None:
-        scheduler = self._scheduler
-        if self._cancelled:
-            raise Cancelled
-        if time.monotonic() - self._began >= LONG_TURN and not scheduler.has_interrupted:
-            scheduler.has_interrupted = True
-            try:
-                self._take()
-            finally:
-                scheduler.has_interrupted = False
-
-    def pause(self) -> None:
-        """Within a turn, a moment at which others may go ahead."""
-        if self._cancelled or time.monotonic() - self._began >= SHORTEST_TURN:
-            self._take()
+    def between_batches(self, audio_seconds: float) -> None:
+        """Within a turn, while the request decodes audio, of which it has had `audio_seconds`."""
+        self._audio, self.lane, self.in_batch = audio_seconds, None, False
+        if self._must_stop():
+            self._wait()
 
     def cancel(self) -> None:
-        """From any thread. The ticket gets Cancelled at its next pause, or at once if it is waiting."""
+        """From any thread. The request gets Cancelled at its next graph or block, or at once if it is waiting."""
         with self._scheduler.changed:
             self._cancelled = True
             if self in self._scheduler.waiting:
                 self._scheduler.changed.notify_all()
 
-    def _take(self) -> None:
+    def _before_graph(self) -> None:
+        if not self.in_batch:
+            self.lane = bisect_left(LANES, self._audio)
+        if not self.in_batch or self._must_stop():
+            self._wait()
+            self.in_batch = True
+
+    def _must_stop(self) -> bool:
+        return self._cancelled or self._used + time.monotonic() - self._began >= TIME_SLICE
+
+    def _wait(self) -> None:
         scheduler = self._scheduler
         with scheduler.changed:
-            self._give()
-            scheduler.waiting[self] = time.monotonic() + min(self._used, PATIENCE)
+            self._give_way()
+            scheduler.waiting.append(self)
             scheduler.changed.wait_for(lambda: self._cancelled or scheduler.next() is self)
-            del scheduler.waiting[self]
+            scheduler.waiting.remove(self)
             if self._cancelled:
                 scheduler.changed.notify_all()
                 raise Cancelled
             scheduler.holder, self._began = self, time.monotonic()
 
-    def _give(self) -> None:
-        scheduler = self._scheduler
+    def _give_way(self) -> None:
+        scheduler, now = self._scheduler, time.monotonic()
         with scheduler.changed:
-            if scheduler.holder is self:
-                seconds = time.monotonic() - self._began
-                self._used, scheduler.holder = self._used + seconds, None
-                scheduler.count_seconds(seconds)
-                scheduler.changed.notify_all()
+            if scheduler.holder is not self:
+                return
+            scheduler.holder = None
+            scheduler.count_seconds(now - self._began)
+            self._used += now - self._began
+            if self._used >= TIME_SLICE:
+                self._used, self.due = 0, now + min(PATIENCE_PER_SECOND * self._audio, PATIENCE)
+                if self.lane is not None:
+                    scheduler.lanes_due[self.lane] = self.due
+            scheduler.changed.notify_all()

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from ..options import TranscribeOptions
+from .clients import Client
 from .errors import ApiError
 from .metrics import Metrics
 from .pool import ModelPool
 from .scheduler import Scheduler, Ticket
-from .settings import Settings
+from .settings import BUSY_IDLE_SECONDS, Settings
 
 T = TypeVar("T")
 
@@ -23,25 +24,29 @@ class Service:
         self.settings, self.pool, self.options = settings, pool, options
         self.metrics = Metrics()
         self.closing = asyncio.Event()
-        self.tickets: set[Ticket] = set()
+        self.requests: dict[Ticket, Client] = {}  # the open ones
         self._scheduler = Scheduler(self.metrics.compute.inc)
         self._threads = ThreadPoolExecutor(settings.max_requests, "request")
-        self.metrics.open.set_function(lambda: len(self.tickets))
+        self.metrics.open.set_function(lambda: len(self.requests))
 
     @contextmanager
-    def admitted(self) -> Iterator[Ticket]:
+    def admitted(self, client: Client) -> Iterator[Ticket]:
+        """On a full server, a request takes the place of the one whose client has stalled for longest."""
         if self.closing.is_set():
             raise ApiError(503, "the server is shutting down", "overloaded")
-        if len(self.tickets) >= self.settings.max_requests:
-            raise ApiError(
-                503, f"the server is busy with {len(self.tickets)} requests; try again shortly", "overloaded"
-            )
-        self.tickets.add(ticket := Ticket(self._scheduler))
+        others = [other for other in self.requests.values() if not other.is_displaced]
+        if len(others) >= self.settings.max_requests:
+            slowest = max(others, key=lambda other: other.lag)
+            if slowest.lag <= BUSY_IDLE_SECONDS:
+                raise ApiError(503, f"the server is busy with {len(others)} requests; try again shortly", "overloaded")
+            slowest.displace(BUSY_IDLE_SECONDS)
+        ticket = Ticket(self._scheduler)
+        self.requests[ticket] = client
         try:
             yield ticket
         finally:
             ticket.cancel()
-            self.tickets.remove(ticket)
+            del self.requests[ticket]
 
     def start(self, function: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)

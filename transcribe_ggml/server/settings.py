@@ -8,6 +8,8 @@ from ..compat.parameters import Parameters
 
 MEGABYTE = 1 << 20
 IDLE_SECONDS = 120  # after which a client that neither sends nor reads has left
+BUSY_IDLE_SECONDS = 5  # the same, while another needs its place
+LARGEST_MESSAGE = 4 * MEGABYTE  # on a WebSocket
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """whisper-server's API."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from ..compat.parameters import Parameters
 from ..compat.run import transcribe
 from ..compat.segments import Segment, Token
 from ..text.languages import LANGUAGE_NAMES
-from .calls import Call, Upload, lost_spans, with_tracks
+from .calls import Call, lost_spans, with_tracks
 from .errors import ApiError
 from .openai import FORMATS, SUBTITLE_TYPES
 
@@ -33,7 +32,7 @@ def load(call: Call) -> Response:
 
 
 def inference(call: Call) -> Response:
-    fields, service, upload = call.fields, call.service, Upload(call)
+    fields, service, upload = call.fields, call.service, call.open_upload()
     given = {name: value for name in fields.values if name not in NOT_FIELDS and (value := fields.text(name))}
     parameters, format = service.settings.parameters.updated(given), fields.choice("response_format", FORMATS, "json")
     verbose = format == "verbose_json"
@@ -48,16 +47,12 @@ def inference(call: Call) -> Response:
     if "translate" in given:  # a client means into English, whatever the server's --translate
         base = replace(base, translate=False)
 
-    def progress(percent: int, segments: Sequence[Segment]) -> None:
-        if percent < 100:
-            call.ticket.pause()
-
     with call.ticket.turn():
-        result = transcribe(model, upload, parameters, progress, base)
+        result = transcribe(model, upload, parameters, base=base)
         call.transcript = result.transcript
         probabilities = result.language_probabilities
         if detects and not probabilities and is_whisper(model):
-            probabilities = model._detect_language(Upload(call), base)
+            probabilities = model._detect_language(call.open_upload(), base)
 
     text = outputs.to_txt(result.segments)
     if format == "text":
