@@ -26,6 +26,7 @@ class Word:
     timed: bool = True  # False where the model gives no word times: it then has those of its whole segment
     channel: int | None = None  # counted through the recording's tracks; None where all speech is in one signal
     language: str | None = field(default=None, compare=False, repr=False)  # as the model reports it; not kept in JSON
+    no_speech: float = field(default=0.0, compare=False, repr=False)  # Whisper's probability for its chunk; nor is this
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from websockets.sync.client import connect
 
 import transcribe_ggml as tg
 from transcribe_ggml.server.errors import api_error
+from transcribe_ggml.server.pool import ModelPool
 
 ROUTES = (TRANSCRIPTIONS, "/v1/audio/translations", "/transcribe", "/inference", "/load")
 
@@ -74,6 +75,16 @@ def test_load_takes_a_file_that_was_replaced(server, models, built, tiny, tmp_pa
     replace("first.gguf", other)
     assert server.post(b"", "/load", model="first.gguf").is_success
     assert text() == new
+
+
+def test_load_keeps_a_model_unless_it_can_no_longer_answer(tiny_gguf):
+    pool = ModelPool(tg.load, str(tiny_gguf), [])
+    first = pool.model()
+    pool.switch(tiny_gguf.name)
+    assert pool.model() is first
+    first.close()
+    pool.switch(tiny_gguf.name)
+    assert pool.model().transcribe(sentence()).text
 
 
 RECORDING_OPTIONS = """

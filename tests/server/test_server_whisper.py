@@ -21,6 +21,7 @@ import transcribe_ggml as tg
 from transcribe_ggml.audio.recording import Recording
 from transcribe_ggml.cli.whisper_server import main
 from transcribe_ggml.families.base import Recognition
+from transcribe_ggml.options import TranscribeOptions
 from transcribe_ggml.pipeline import review
 
 SPOKEN = words(SENTENCES[1])
@@ -159,6 +160,21 @@ def test_the_first_chunks_of_a_watched_recording_are_not_batched(whisper_bin):
     with mock.patch.object(review, "missed_speech", return_value=[]):
         model.transcribe(recording)
     assert sizes[:4] == [1] * 4 and max(sizes) == 4
+
+
+@pytest.mark.slow
+def test_no_speech_prob_is_whispers(server, whisper_folder, whisper_bin):
+    import torch
+    from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+
+    reference = WhisperForConditionalGeneration.from_pretrained(whisper_folder)
+    (clip,) = tg.load(whisper_bin)._recognizer(TranscribeOptions()).clips(Recording(sentence(1)).read())  # trimmed
+    features = WhisperFeatureExtractor()(clip.samples, sampling_rate=16_000, return_tensors="pt")
+    start, no_speech = torch.tensor([[50258]]), 50362
+    expected = reference(**features, decoder_input_ids=start).logits[0, 0].softmax(-1)[no_speech].item()
+    for route in TRANSCRIPTIONS, "/inference":
+        (segment,) = server.post(sentence(1), route, response_format="verbose_json").json()["segments"]
+        assert segment["no_speech_prob"] == pytest.approx(expected, rel=0.1)
 
 
 def test_silence_after_speech_gets_no_text(server):

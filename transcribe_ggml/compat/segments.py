@@ -28,6 +28,7 @@ class Segment:
     speaker: str | None = None
     channel: int | None = None
     language: str | None = None
+    no_speech: float = 0.0
 
     @property
     def text(self) -> str:
@@ -63,12 +64,17 @@ def tokens_of(word: transcript.Word) -> list[Token]:
     ]
 
 
+def no_speech_of(segment: transcript.Segment) -> float:
+    """Its words may come from several passes."""
+    return fmean(word.no_speech for word in segment.words)
+
+
 def wrapped(segments: Iterable[transcript.Segment], parameters: Parameters) -> Iterator[Segment]:
     """Our segments, each broken before the token or word that would make it too long."""
     most_characters, most_tokens = (n if n > 0 else math.inf for n in (parameters.max_len, parameters.max_tokens))
     for segment in segments:
         words = [tokens_of(word) for word in segment.words]
-        part = partial(Segment, channel=segment.channel, language=segment.language)
+        part = partial(Segment, channel=segment.channel, language=segment.language, no_speech=no_speech_of(segment))
         if not segment.words[0].timed:  # its parts would have no times
             yield part(tuple(token for word in words for token in word))
             continue

@@ -117,6 +117,7 @@ class Recognition:
     emotion: str | None = None
     event: str | None = None
     split: Split | None = None
+    no_speech: float = 0.0  # the probability that the clip has none, where the model gives one
     suspects_silence: bool = False  # however sure the model is of its words
 
 

@@ -195,8 +195,10 @@ class Whisper(Family):
         prompts = [network.embed(self.prompt(context, language, options)) for language in languages]
         results = generated(session, clips, prompts, self.filters(options), options, frames, no_speech)
         return [
-            replace(result, language=language, split=change or result.split, suspects_silence=doubt > SURELY_SPEECH)
-            for result, language, change, doubt in zip(results, languages, changes, no_speech, strict=True)
+            replace(
+                result, language=language, split=change or result.split, no_speech=p, suspects_silence=p > SURELY_SPEECH
+            )
+            for result, language, change, p in zip(results, languages, changes, no_speech, strict=True)
         ]
 
     @staticmethod

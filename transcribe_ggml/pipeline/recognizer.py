@@ -149,7 +149,7 @@ class Review:
                 words = self.without(words, group, "the VAD hears no speech")
         for guess in review.guesses(words, self.traits.autoregressive):
             words = self.without(words, [guess], "it is a lone guess")
-        return words
+        return [replace(word, no_speech=recognition.no_speech) for word in words] if recognition.no_speech else words
 
     def without(self, words: list[Word], dropped: Sequence[Word], reason: str) -> list[Word]:
         if dropped:

@@ -8,6 +8,7 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
+from ..compat.segments import no_speech_of
 from ..formats import render
 from ..options import TranscribeOptions
 from ..text.languages import LANGUAGE_NAMES
@@ -95,7 +96,7 @@ def verbose(transcript: Transcript, options: TranscribeOptions, with_words: bool
             "temperature": options.decoding.temperature,
             "avg_logprob": sum(map(log_confidence, segment.words)) / len(segment.words),
             "compression_ratio": len(text.encode()) / len(zlib.compress(text.encode())),
-            "no_speech_prob": 0.0,
+            "no_speech_prob": no_speech_of(segment),
             "channel": segment.channel,
             "language": segment.language,
         }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..checkpoints.folder import CONFIGURATIONS
 from ..checkpoints.resolve import aliases, locate
-from ..errors import TranscribeError
+from ..errors import ModelError, TranscribeError
 from ..model import Model
 from .errors import SEE_LOG, ApiError, logger
 
@@ -55,6 +55,13 @@ class Loaded(NamedTuple):
     source: Source
     version: object
     model: Model
+
+    def is_up_to_date(self) -> bool:
+        try:
+            self.model._open_parts()
+        except ModelError:  # it can no longer answer
+            return False
+        return self.version == version_of(self.source)
 
 
 class ModelPool:
@@ -107,7 +114,7 @@ class ModelPool:
         """As its files are now."""
 
         def up_to_date() -> Loaded | None:
-            return next((held for held in self._held(source) if held.version == version_of(source)), None)
+            return next((held for held in self._held(source) if held.is_up_to_date()), None)
 
         try:
             if loaded := up_to_date():

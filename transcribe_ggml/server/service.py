@@ -26,7 +26,7 @@ class Service:
         self.closing = asyncio.Event()
         self.requests: dict[Ticket, Client] = {}  # the open ones
         self._scheduler = Scheduler(self.metrics.compute.inc)
-        self._threads = ThreadPoolExecutor(settings.max_requests, "request")
+        self._threads = ThreadPoolExecutor(2 * settings.max_requests, "request")  # displaced ones need theirs to end
         self.metrics.open.set_function(lambda: len(self.requests))
 
     @contextmanager

@@ -100,7 +100,7 @@ def described(index: int, segment: Segment, parameters: Parameters, token_times:
         "words": list(map(word, segment.tokens)),
         "temperature": parameters.temperature,
         "avg_logprob": segment.mean_log_probability,
-        "no_speech_prob": 0.0,
+        "no_speech_prob": segment.no_speech,
         "channel": segment.channel,
         "language": segment.language,
     }
