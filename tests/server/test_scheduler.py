@@ -23,7 +23,7 @@ from transcribe_ggml.server import scheduler
 from transcribe_ggml.server.calls import Call
 from transcribe_ggml.server.fields import Fields
 from transcribe_ggml.server.pool import ModelPool
-from transcribe_ggml.server.scheduler import LANES, PATIENCE, TIME_SLICE, Cancelled, Scheduler, Ticket
+from transcribe_ggml.server.scheduler import PATIENCE, TIME_SLICE, Cancelled, Scheduler, Ticket
 from transcribe_ggml.server.service import Service
 from transcribe_ggml.server.settings import Settings
 
@@ -70,7 +70,7 @@ def test_any_number_of_long_requests_with_beams_give_way_to_a_short_one(whisper_
     with ThreadPoolExecutor(len(long)) as threads:
         futures = [threads.submit(request, ticket, talk(6)) for ticket in long]
         try:
-            wait_until(lambda: graphs and all(ticket.lane == len(LANES) for ticket in long))
+            wait_until(lambda: graphs and sum(ticket.awaits_batch for ticket in long) == len(long) - 1)
             before = len(graphs)
             assert request(short, sentence()) == expected
             others = [ticket for ticket in graphs[before:] if ticket is not short]
@@ -79,6 +79,23 @@ def test_any_number_of_long_requests_with_beams_give_way_to_a_short_one(whisper_
                 ticket.cancel()
     assert all(isinstance(future.exception(), Cancelled) for future in futures)
     assert len(others) * GRAPH <= 2 * TIME_SLICE and max(most) == 2
+
+
+def test_long_requests_that_came_just_before_run_no_graph_ahead_of_a_short_one(clock):
+    shared, order = Scheduler(lambda seconds: None), []
+
+    def request(seconds):
+        with (ticket := Ticket(shared)).turn():
+            ticket.between_batches(seconds)
+            run_graph(clock)
+            order.append(seconds)
+
+    with ThreadPoolExecutor(5) as threads, Ticket(shared).turn():
+        for count, seconds in enumerate([25, 25, 120, 120, 3], 1):
+            threads.submit(request, seconds)
+            wait_until(lambda count=count: len(shared.waiting) == count)
+            clock.now += GRAPH
+    assert order == [3, 25, 25, 120, 120]
 
 
 def test_short_requests_starve_no_long_one(clock):
@@ -104,7 +121,8 @@ def test_short_requests_starve_no_long_one(clock):
             wait_until(lambda: len(shared.waiting) == 3)
         for future in futures:
             future.result()
-    assert max(b - a for a, b in pairwise(times[:-1])) == pytest.approx(PATIENCE, abs=4 * GRAPH)
+    ahead = PATIENCE - 3 * scheduler.PATIENCE_PER_SECOND  # the short ones are due a little late too
+    assert max(b - a for a, b in pairwise(times[:-1])) == pytest.approx(ahead, abs=4 * GRAPH)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -32,16 +32,14 @@ class Scheduler:
         self.changed = threading.Condition()
         self.waiting: list[Ticket] = []
         self.holder: Ticket | None = None
-        self.lanes_due: dict[int, float] = {}  # so that many long requests together take no more than one
+        self.lanes_due = [0.0] * (len(LANES) + 1)  # so that many long requests together take no more than one
 
     def next(self) -> "Ticket | None":
-        def rank(ticket: Ticket) -> tuple[float, float]:
-            return max(ticket.due, self.lanes_due.get(ticket.lane, 0) if ticket.lane is not None else 0), ticket.due
-
         if self.holder:
             return None
         taken = {ticket.lane for ticket in self.waiting if ticket.in_batch}
-        return min((ticket for ticket in self.waiting if ticket.in_batch or ticket.lane not in taken), key=rank)
+        ready = (ticket for ticket in self.waiting if not (ticket.awaits_batch and ticket.lane in taken))
+        return min(ready, key=lambda ticket: (max(ticket.due, self.lanes_due[ticket.lane]), ticket.due))
 
 
 class Ticket:
@@ -49,17 +47,24 @@ class Ticket:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._cancelled = scheduler, False
-        self.due = 0.0
-        self.lane: int | None = None  # which it has or waits for; it needs none to decode audio
-        self.in_batch = False
+        self.awaits_batch = self.in_batch = False  # neither, while it decodes audio
         self._audio = 0.0  # seconds
-        self._began = self._used = 0.0  # of this time slice, before `_began`
+        self._asked = self._began = 0.0  # when it asked for this time slice, and when it last got the turn
+        self._used = 0.0  # of the slice, before that
+
+    @property
+    def lane(self) -> int:
+        return bisect_left(LANES, self._audio)
+
+    @property
+    def due(self) -> float:
+        return self._asked + min(PATIENCE_PER_SECOND * self._audio, PATIENCE)
 
     @contextmanager
     def turn(self, audio_seconds: float = 0) -> Iterator[None]:
         """For work that someone has just asked for, on `audio_seconds` of audio if that is known."""
-        self._audio, self._used, self.due = audio_seconds, 0, time.monotonic()
-        self.lane, self.in_batch = None, False
+        self._audio, self._used, self._asked = audio_seconds, 0, time.monotonic()
+        self.awaits_batch = self.in_batch = False
         self._wait()
         try:
             with before_each_run(self._before_graph):
@@ -69,8 +74,8 @@ class Ticket:
 
     def between_batches(self, audio_seconds: float) -> None:
         """Within a turn, while the request decodes audio, of which it has had `audio_seconds`."""
-        self._audio, self.lane, self.in_batch = audio_seconds, None, False
-        if self._must_stop():
+        lane, self._audio, self.in_batch = self.lane, audio_seconds, False
+        if self.lane != lane or self._must_stop():
             self._wait()
 
     def cancel(self) -> None:
@@ -81,11 +86,10 @@ class Ticket:
                 self._scheduler.changed.notify_all()
 
     def _before_graph(self) -> None:
-        if not self.in_batch:
-            self.lane = bisect_left(LANES, self._audio)
-        if not self.in_batch or self._must_stop():
+        self.awaits_batch = not self.in_batch
+        if self.awaits_batch or self._must_stop():
             self._wait()
-            self.in_batch = True
+        self.awaits_batch, self.in_batch = False, True
 
     def _must_stop(self) -> bool:
         return self._cancelled or self._used + time.monotonic() - self._began >= TIME_SLICE
@@ -111,7 +115,6 @@ class Ticket:
             scheduler.count_seconds(now - self._began)
             self._used += now - self._began
             if self._used >= TIME_SLICE:
-                self._used, self.due = 0, now + min(PATIENCE_PER_SECOND * self._audio, PATIENCE)
-                if self.lane is not None:
-                    scheduler.lanes_due[self.lane] = self.due
+                self._used, self._asked = 0, now
+                scheduler.lanes_due[self.lane] = self.due
             scheduler.changed.notify_all()
