@@ -8,18 +8,21 @@ from contextlib import suppress
 from dataclasses import asdict
 
 import numpy as np
+from starlette.datastructures import ImmutableMultiDict
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from ..audio import SAMPLE_RATE
 from ..formats import FORMATS, render, to_json
 from ..pipeline.stream import LONGEST_STEP, Stream
 from ..transcript import Progress, Transcript, Update
-from .calls import Call, Event, promptly, request_options
+from .calls import Call, Event, request_options
+from .clients import Client
+from .connections import TOO_LARGE
+from .errors import ApiError, api_error
 from .fields import Fields
-from .refusals import CLIENT_LEFT, Refusal, refusal_for
+from .scheduler import Cancelled, Ticket
 from .service import Service
-from .settings import IDLE_SECONDS
-from .turns import Cancelled, Job
+from .settings import LARGEST_MESSAGE, MEGABYTE
 
 PROTOCOL = "transcribe"
 SAMPLE_BYTES = 2
@@ -36,11 +39,21 @@ def done(transcript: Transcript, formats: Sequence[str]) -> Event:
 def transcribe(call: Call) -> None:
     def report(progress: Progress) -> None:
         segments = json.loads(to_json(Transcript("", None, 0, progress.segments)))["segments"]
-        call.emit({"type": "progress", "done": progress.done, "total": progress.total, "segments": segments})
+        total = progress.total and max(progress.total, progress.done)
+        call.emit({"type": "progress", "done": progress.done, "total": total, "segments": segments})
 
     fields = call.fields
     formats, options = fields.choices("formats", FORMATS), request_options(call.service, fields)
     call.emit(done(call.transcribe(options, report), formats))
+
+
+def vocabulary_in(message: str) -> str:
+    with suppress(ValueError, RecursionError):
+        match json.loads(message):
+            case {"vocabulary": str(text), **others} if not others:
+                return text.encode().decode()  # JSON can hold half of a character
+    order = 'an optional {"vocabulary": "..."}, samples as binary messages, and then the text message end'
+    raise ApiError(400, f"send {order}")
 
 
 class Inbox:
@@ -76,13 +89,14 @@ class Inbox:
             return taken
 
 
-class Session:
-    def __init__(self, service: Service, job: Job, socket: WebSocket) -> None:
-        self.service, self.job, self.socket = service, job, socket
+class LiveSession:
+    def __init__(self, service: Service, ticket: Ticket, client: Client, socket: WebSocket) -> None:
+        self.service, self.ticket, self.client, self.socket = service, ticket, client, socket
         self.fields = Fields(socket.query_params)
         self.formats = self.fields.choices("formats", FORMATS)
         self.sample_rate = round(self.fields.number("sample_rate", SAMPLE_RATE))
         self.inbox = Inbox(self.sample_rate)
+        self.vocabulary = ""  # of the first message, since a URL has room for only a few hundred terms
         self.failure: Exception | None = None  # reported once the audio before it has its text
 
     async def run(self) -> None:
@@ -91,11 +105,15 @@ class Session:
         helpers = [asyncio.create_task(self.receive()), asyncio.create_task(self.end_on_shutdown())]
         try:
             last, settled = Update("", ""), 0
-            while data := await self.inbox.take():
+            data = await self.inbox.take()
+            if self.vocabulary:
+                stream = await self.service.start(self.open)
+            while data:
                 update = await self.service.start(self.feed, stream, data, self.inbox.has_more)
                 if update.final or update.draft != last.draft:
                     await self.send({"type": "update", **asdict(update)})
                 last, settled = update, settled + len(update.final)
+                data = await self.inbox.take()
             ending = await self.service.start(self.finish, stream)
         finally:
             for helper in helpers:
@@ -106,63 +124,70 @@ class Session:
             raise self.failure
 
     async def send(self, event: Event) -> None:
-        await promptly(self.socket.send_json(event))
+        try:
+            await self.client.send(self.socket.send_json(event))
+        except (WebSocketDisconnect, RuntimeError):  # it has closed meanwhile
+            raise Cancelled from None
 
     async def receive(self) -> None:
         seconds = 0.0
         try:
             while True:
-                message = await asyncio.wait_for(self.socket.receive(), IDLE_SECONDS)
+                receiving = self.socket.receive()  # after `end`, only to see the client leave
+                message = await (receiving if self.inbox.ended else self.client.receive(receiving))
                 if message["type"] == "websocket.disconnect":
-                    self.job.cancel()
+                    self.ticket.cancel()
                     raise Cancelled
+                if TOO_LARGE in message:
+                    cause = f"a message is larger than {LARGEST_MESSAGE // MEGABYTE} MB; send smaller ones"
+                    raise ApiError(413, cause, "message_too_large")
                 if (data := message.get("bytes")) is not None:
                     self.service.check_length(seconds := seconds + len(data) / SAMPLE_BYTES / self.sample_rate)
                     await self.inbox.put(data)
                 elif message["text"].strip() == "end":
                     await self.inbox.put(b"", last=True)
                 else:
-                    raise Refusal(400, "send samples as binary messages, and then the text message end")
-        except asyncio.TimeoutError:
-            self.failure = None if self.inbox.ended else Refusal(408, f"no audio has come for {IDLE_SECONDS} s")
-        except (Refusal, Cancelled) as error:
+                    vocabulary = vocabulary_in(message["text"])
+                    if seconds or self.vocabulary:
+                        raise ApiError(400, "send the vocabulary once, before any samples")
+                    self.vocabulary = vocabulary
+        except (ApiError, Cancelled) as error:
             self.failure = error
         await self.inbox.put(b"", last=True)
 
     async def end_on_shutdown(self) -> None:
         await self.service.closing.wait()
         if not self.inbox.ended:
-            self.failure = Refusal(503, "the server is shutting down", "overloaded")
+            self.failure = ApiError(503, "the server is shutting down", "overloaded")
             await self.inbox.put(b"", last=True)
 
     def open(self) -> Stream:
-        model, options = self.service.shelf.model(self.fields.text("model")), request_options(self.service, self.fields)
-        latency = self.fields.number("latency", 0) or None
-        return model._stream(options, self.sample_rate, latency)
+        fields = Fields(ImmutableMultiDict([*self.fields.values.multi_items(), ("vocabulary", self.vocabulary)]))
+        model, options = self.service.pool.model(fields.text("model")), request_options(self.service, fields)
+        return model._stream(options, self.sample_rate, fields.number("latency", 0) or None)
 
     def feed(self, stream: Stream, data: bytes, more: bool) -> Update:
-        self.service.metrics.audio.inc(len(data) / SAMPLE_BYTES / self.sample_rate)
-        with self.job.turn():
+        self.service.metrics.audio.inc(seconds := len(data) / SAMPLE_BYTES / self.sample_rate)
+        with self.ticket.turn(seconds):
             return stream.feed(np.frombuffer(data, "<i2"), more=more)
 
     def finish(self, stream: Stream) -> Event:
-        with self.job.turn():
+        with self.ticket.turn():
             return done(stream.finish(), self.formats)
 
 
 async def live(service: Service, socket: WebSocket) -> None:
     """Errors come as messages, because a browser shows a page nothing of a refused handshake."""
-    began, status = time.monotonic(), 200
+    began, client, failure = time.monotonic(), Client(socket.scope), None
     await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
+    try:
+        with service.admitted(client) as ticket:
+            await LiveSession(service, ticket, client, socket).run()
+    except Exception as error:
+        failure = api_error(error)
+    status = failure.status if failure else 200
+    service.metrics.answered(socket.scope["path"], status, time.monotonic() - began)
     with suppress(WebSocketDisconnect, RuntimeError):  # it has closed meanwhile
-        try:
-            with service.admitted() as job:
-                await Session(service, job, socket).run()
-        except WebSocketDisconnect:
-            status = CLIENT_LEFT
-        except Exception as error:
-            status = (refusal := refusal_for(error)).status
-            await socket.send_json(refusal.event())
-        finally:
-            service.metrics.answered(socket.scope["path"], status, time.monotonic() - began)
+        if failure:
+            await socket.send_json(failure.event())
         await socket.close(CLOSE_CODES.get(status, REFUSED))

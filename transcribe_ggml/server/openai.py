@@ -8,13 +8,14 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
+from ..compat.segments import no_speech_of
 from ..formats import render
 from ..options import TranscribeOptions
 from ..text.languages import LANGUAGE_NAMES
 from ..transcript import Progress, Segment, Transcript, Word, joined
 from .calls import Call, lost_spans, request_options
-from .refusals import Refusal
-from .shelf import Shelf
+from .errors import ApiError
+from .pool import ModelPool
 
 FORMATS = ("json", "text", "srt", "vtt", "verbose_json")
 SUBTITLE_TYPES = {"srt": "application/x-subrip; charset=utf-8", "vtt": "text/vtt"}
@@ -26,14 +27,17 @@ def transcriptions(call: Call) -> Response | None:
 
 
 def translations(call: Call) -> Response | None:
-    return answer(call, replace(request_options(call.service, call.fields), translate=True, language=None))
+    """A request cannot name the spoken language, but the server's --language does."""
+    spoken = call.service.options.language
+    options = request_options(call.service, call.fields)
+    return answer(call, replace(options, translate=True, language=None if spoken == "en" else spoken))
 
 
 def answer(call: Call, options: TranscribeOptions) -> Response | None:
     fields = call.fields
     if fields.text("response_format") == "diarized_json":
         message = "no model here tells speakers apart; ask for verbose_json"
-        raise Refusal(400, message, "unsupported_value", "response_format")
+        raise ApiError(400, message, "unsupported_value", "response_format")
     format = fields.choice("response_format", FORMATS, "json")
     granularities = fields.choices("timestamp_granularities", ("word", "segment"))
     with_logprobs = bool(fields.choices("include", ("logprobs",)))
@@ -50,7 +54,7 @@ def answer(call: Call, options: TranscribeOptions) -> Response | None:
 
     streams = fields.flag("stream")
     if streams and format not in ("json", "text"):
-        raise Refusal(400, f"{format} cannot be streamed; ask for json", "unsupported_value", "response_format")
+        raise ApiError(400, f"{format} cannot be streamed; ask for json", "unsupported_value", "response_format")
     transcript = call.transcribe(options, send_delta if streams else None)
     summary = {"text": transcript.text, **extras(transcript.words), **lost_spans(transcript, even_empty=streams)}
     if transcript.language:
@@ -92,7 +96,7 @@ def verbose(transcript: Transcript, options: TranscribeOptions, with_words: bool
             "temperature": options.decoding.temperature,
             "avg_logprob": sum(map(log_confidence, segment.words)) / len(segment.words),
             "compression_ratio": len(text.encode()) / len(zlib.compress(text.encode())),
-            "no_speech_prob": 0.0,
+            "no_speech_prob": no_speech_of(segment),
             "channel": segment.channel,
             "language": segment.language,
         }
@@ -119,10 +123,9 @@ def model_entry(name: str) -> dict[str, Any]:
     return {"id": name, "object": "model", "created": 0, "owned_by": "transcribe-ggml"}
 
 
-def models(shelf: Shelf, name: str | None) -> Response:
-    names = [*shelf.names(), "whisper-1"]  # apps look for it before they ask for it
+def models(pool: ModelPool, name: str | None) -> Response:
     if not name:
+        names = [*pool.names(), "whisper-1"]  # apps look for it before they ask for it
         return JSONResponse({"object": "list", "data": list(map(model_entry, names))})
-    if name not in names:
-        raise Refusal(404, f"this server does not offer the model {name!r}", "model_not_found", "model")
+    pool.source_for(name)  # refuses what a transcription would
     return JSONResponse(model_entry(name))
