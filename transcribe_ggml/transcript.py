@@ -75,6 +75,7 @@ class Update:
 
     final: str  # newly settled
     draft: str  # may still change
+    words: tuple[Word, ...] = field(default=(), compare=False, repr=False)  # those of `final`, with their times
 
 
 class Interrupted(KeyboardInterrupt):

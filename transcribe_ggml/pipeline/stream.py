@@ -212,6 +212,7 @@ class Stream:
     def _feed(self, engine: Engine, samples: Array, last: bool, more: bool) -> Update:
         held, final = np.concatenate([np.empty(0, np.float32), *map(mono, self._reader.feed(samples, last))]), ""
         blocks = np.array_split(held, math.ceil(held.size / SAMPLE_RATE / LONGEST_STEP) or 1)
+        words: list[Word] = []
         for block in blocks:
             is_newest = block is blocks[-1]
             self._samples += block.size
@@ -220,4 +221,5 @@ class Stream:
             self._builder.settle(settled)
             final += joined(settled, continuing=self._begun)
             self._begun |= bool(settled)
-        return Update(final, joined(draft, continuing=self._begun))
+            words += settled
+        return Update(final, joined(draft, continuing=self._begun), tuple(words))

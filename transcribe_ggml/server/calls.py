@@ -44,8 +44,10 @@ class Call:
         self.upload: Upload | None = None  # its first reading
         self.transcript: Transcript | None = None  # for the answer's headers
 
-    def transcribe(self, options: TranscribeOptions, report: Callable[[Progress], None] | None) -> Transcript:
-        upload, model = Upload(self), self.service.shelf.model(self.fields.text("model"))
+    def transcribe(
+        self, options: TranscribeOptions, report: Callable[[Progress], None] | None, upload: "Upload | None" = None
+    ) -> Transcript:
+        upload, model = upload or Upload(self), self.service.shelf.model(self.fields.text("model"))
         upload.is_watched = report is not None
 
         def progress(progress: Progress) -> None:

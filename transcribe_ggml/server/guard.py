@@ -32,7 +32,7 @@ def host_name(header: str) -> str:
 def offered_keys(scope: Scope, headers: Headers) -> list[bytes]:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     protocols = (name.removeprefix(KEY_PROTOCOL) for name in scope.get("subprotocols", ()))
-    return [token.strip().encode("latin-1")] * (scheme.lower() == "bearer") + list(map(unquote_to_bytes, protocols))
+    return [token.encode("latin-1").strip()] * (scheme.lower() == "bearer") + list(map(unquote_to_bytes, protocols))
 
 
 class Guard:

@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 
 import numpy as np
 from starlette.datastructures import ImmutableMultiDict
@@ -14,9 +13,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from ..audio import SAMPLE_RATE
 from ..formats import FORMATS, render, to_json
 from ..pipeline.stream import LONGEST_STEP, Stream
-from ..transcript import Progress, Transcript, Update
-from .calls import Call, Event, promptly, request_options
+from ..transcript import Progress, Segment, Transcript, Update, Word
+from .calls import Call, Event, Upload, promptly, request_options
 from .fields import Fields
+from .playback import PlayedUpload
 from .refusals import CLIENT_LEFT, Refusal, refusal_for
 from .service import Service
 from .settings import IDLE_SECONDS
@@ -34,15 +34,25 @@ def done(transcript: Transcript, formats: Sequence[str]) -> Event:
     return {"type": "done", "transcript": json.loads(to_json(transcript)), "files": files}
 
 
+def as_json(segments: Sequence[Segment]) -> list[Event]:
+    return list(json.loads(to_json(Transcript("", None, 0, tuple(segments))))["segments"])
+
+
+def updated(final: str, draft: str, words: Sequence[Word]) -> Event:
+    (segment,) = as_json([Segment("", 0, 0, tuple(words))])
+    return {"type": "update", "final": final, "draft": draft, "words": segment["words"]}
+
+
 def transcribe(call: Call) -> None:
     def report(progress: Progress) -> None:
-        segments = json.loads(to_json(Transcript("", None, 0, progress.segments)))["segments"]
         total = progress.total and max(progress.total, progress.done)
-        call.emit({"type": "progress", "done": progress.done, "total": total, "segments": segments})
+        segments, damage = as_json(progress.segments), [span for span in upload.damage if span[0] <= progress.done]
+        call.emit({"type": "progress", "done": progress.done, "total": total, "segments": segments, "damage": damage})
 
     fields = call.fields
     formats, options = fields.choices("formats", FORMATS), request_options(call.service, fields)
-    call.emit(done(call.transcribe(options, report), formats))
+    upload = PlayedUpload(call) if fields.flag("playback") else Upload(call)
+    call.emit(done(call.transcribe(options, report, upload), formats))
 
 
 def vocabulary_in(message: str) -> str:
@@ -102,21 +112,23 @@ class Session:
         await self.send({"type": "ready"})
         helpers = [asyncio.create_task(self.receive()), asyncio.create_task(self.end_on_shutdown())]
         try:
-            last, settled = Update("", ""), 0
+            last, settled, settled_words = Update("", ""), 0, 0
             data = await self.inbox.take()
             if self.vocabulary:
                 stream = await self.service.start(self.open)
             while data:
                 update = await self.service.start(self.feed, stream, data, self.inbox.has_more)
                 if update.final or update.draft != last.draft:
-                    await self.send({"type": "update", **asdict(update)})
-                last, settled = update, settled + len(update.final)
+                    await self.send(updated(update.final, update.draft, update.words))
+                last, settled, settled_words = update, settled + len(update.final), settled_words + len(update.words)
                 data = await self.inbox.take()
             ending = await self.service.start(self.finish, stream)
         finally:
             for helper in helpers:
                 helper.cancel()
-        await self.send({"type": "update", "final": ending["transcript"]["text"][settled:], "draft": ""})
+        text, segments = ending["transcript"]["text"], ending["transcript"]["segments"]
+        words = [word for segment in segments for word in segment["words"]]
+        await self.send({"type": "update", "final": text[settled:], "draft": "", "words": words[settled_words:]})
         await self.send(ending)
         if self.failure:
             raise self.failure

@@ -1,36 +1,39 @@
-// Records the microphone, and keeps what it heard so that words can be played back.
+// Opens the microphone, and gives its samples in 16-bit blocks.
 
-export async function openMicrophone(onBlock) {
+const CAUSES = {
+  NotAllowedError: "it is not allowed here; allow it in the browser's settings for this site",
+  NotFoundError: "this device has none; plug one in",
+  NotReadableError: "another program is using it, or the system denies it",
+};
+
+// `onLost` is called if it is unplugged, or the permission is taken back.
+export async function openMicrophone(onBlock, onLost) {
   if (!navigator.mediaDevices) throw new Error("browsers offer the microphone only on localhost or over HTTPS");
-  const stream = await navigator.mediaDevices.getUserMedia({ audio: true });
-  const context = new AudioContext(), blocks = [];
-  await context.audioWorklet.addModule(new URL("capture.js", import.meta.url));
+  const stream = await navigator.mediaDevices.getUserMedia({ audio: true }).catch((error) => {
+    throw new Error(`cannot use the microphone: ${CAUSES[error.name] ?? error.message}`);
+  });
+  const [track] = stream.getTracks(), context = new AudioContext();
+  const release = () => (track.stop(), context.close());
+  await context.audioWorklet.addModule(new URL("capture.js", import.meta.url)).catch(() => {
+    release();
+    throw new Error("the connection to the server was lost");
+  });
   const node = new AudioWorkletNode(context, "capture", { numberOfOutputs: 0, channelCount: 1, channelCountMode: "explicit" });
   const closed = new Promise((resolve) => {
     node.port.onmessage = ({ data: { block, last } }) => {
-      blocks.push(block);
       onBlock(block);
       if (!last) return;
       node.port.onmessage = null;
-      for (const track of stream.getTracks()) track.stop();
-      resolve(context.close());
+      resolve(release());
     };
   });
+  track.onended = onLost;
   context.createMediaStreamSource(stream).connect(node);
   return {
     rate: context.sampleRate,
-    wav: () => wav(blocks, context.sampleRate),
     close() {
       node.port.postMessage("flush");
       return closed;
     },
   };
-}
-
-function wav(blocks, rate) {
-  const size = blocks.reduce((sum, block) => sum + block.byteLength, 0);
-  const [PCM, CHANNELS, BYTES] = [1, 1, 2];
-  const format = [Uint16Array.of(PCM, CHANNELS), Uint32Array.of(rate, rate * BYTES), Uint16Array.of(BYTES, 8 * BYTES)];
-  const head = ["RIFF", Uint32Array.of(36 + size), "WAVEfmt ", Uint32Array.of(16), ...format, "data", Uint32Array.of(size)];
-  return new Blob([...head, ...blocks], { type: "audio/wav" });
 }

@@ -1,107 +1,98 @@
-// The words, and the player that is tied to them. What was said enters the page only as text.
+// The words: they follow the player, and play when they are clicked or reached with the keyboard.
+
+import { $, clock, element, isInView, setText } from "./dom.js";
+import { audio, mark, playFrom } from "./player.js";
 
 const DOUBTFUL = 0.6; // confidence
 const LEAD_IN = 0.08; // seconds, so that a word's first sound is not cut
+const LONGEST_WORD = 30; // seconds: a word without times of its own has its segment's
 
-export const $ = (id) => document.getElementById(id);
-const audio = $("audio");
-let words = [], current = null, highlighted = [], length = 0; // the words by their start, and the last that has begun
+const wordOf = new WeakMap(); // by its element
+let rows = []; // a segment, its words, and the elements that show them
+let words = [], byStart = [], doubts = []; // `words` is in reading order
+let highlighted = [];
+let tabStop = null; // the one word that Tab reaches
+let checked = null; // the doubtful word that the button played last, until the user goes elsewhere
 
-export function clock(seconds) {
-  const time = new Date(1000 * Math.floor(seconds)).toISOString().slice(11, 19);
-  return time.replace(/^00:0?|^0/, "");
+const isSame = (a, b) => a === b || (a.text === b?.text && a.start === b.start && a.channel === b.channel);
+
+// Rows that have not changed stay, and with them the selection, the focus and the scroll position.
+export function showSegments(segments) {
+  const changed = rows.findIndex((row, index) => !isSame(row.segment, segments[index]));
+  if (changed < 0 && rows.length === segments.length) return;
+  for (const row of changed < 0 ? [] : rows.splice(changed)) for (const node of row.nodes) node.remove();
+  for (const segment of segments.slice(rows.length)) rows.push(addRow(segment));
+
+  words = rows.flatMap((row) => row.words);
+  byStart = words.toSorted((a, b) => a.start - b.start); // segments of different channels may overlap
+  doubts = byStart.filter((word) => word.doubtful);
+  if (!tabStop?.span.isConnected) setTabStop(words[0]);
+  setChecked(doubts.includes(checked) ? checked : null);
 }
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-function mark({ start, end }, className) {
-  const made = element("div", { className });
-  made.style.left = `calc(100% * ${start} / var(--length))`;
-  made.style.width = `calc(100% * ${end - start} / var(--length))`;
-  $("marks").append(made);
-}
-
-function playFrom(seconds) {
-  audio.currentTime = Math.max(0, seconds - LEAD_IN);
-  audio.play().catch(() => {}); // the error event reports it
-}
-
-export function clear() {
-  words = [];
-  for (const id of ["transcript", "marks", "final", "draft"]) $(id).replaceChildren();
-  $("player").hidden = $("doubts").hidden = true;
-  audio.pause();
-  setLength(0);
-}
-
-export function setAudio(blob) {
-  URL.revokeObjectURL(audio.src);
-  audio.src = URL.createObjectURL(blob);
-  $("player").hidden = false;
-}
-
-export function setLength(seconds) {
-  $("seek").max = length = seconds;
-  $("marks").style.setProperty("--length", seconds || 1);
-  follow();
-}
-
-export function add(segments) {
-  for (const segment of segments) {
-    const line = element("p", { dir: "auto" });
-    for (const word of segment.words) {
-      const span = element("span", { className: "word", onclick: () => getSelection().isCollapsed && playFrom(word.start) }, word.text);
-      const doubtful = word.confidence < DOUBTFUL;
-      if (doubtful) {
-        span.classList.add("doubtful");
-        span.title = `${Math.round(100 * word.confidence)}% sure`;
-        mark(word, "doubt");
-      }
-      line.append(word.spaced && line.firstChild ? " " : "", span);
-      words.push({ ...word, channel: segment.channel, span, doubtful });
+function addRow(segment) {
+  const line = element("p", { dir: "auto" }), marks = [mark(segment.start, segment.end, "speech")];
+  const rowWords = segment.words.map((fields) => {
+    const span = element("span", { className: "word" }, fields.text);
+    const word = { ...fields, channel: segment.channel, span, doubtful: fields.confidence < DOUBTFUL };
+    if (word.doubtful) {
+      span.classList.add("doubtful");
+      span.title = `${Math.round(100 * word.confidence)}% sure`;
+      marks.push(mark(word.start, word.end, "doubt"));
     }
-    const time = element("button", { onclick: () => playFrom(segment.start) }, clock(segment.start));
-    if (segment.channel !== null) time.append(element("small", {}, `ch. ${segment.channel}`));
-    $("transcript").append(element("div", { className: "segment" }, time, line));
-    mark(segment, "");
-  }
-  words.sort((a, b) => a.start - b.start); // segments of different channels may overlap
-  const doubts = words.filter((word) => word.doubtful).length;
-  $("doubts").textContent = `${doubts} to check`;
-  $("doubts").hidden = !doubts;
+    line.append(word.spaced && line.firstChild ? " " : "", span);
+    wordOf.set(span, word);
+    return word;
+  });
+  const time = element("time", {}, clock(segment.start));
+  if (segment.channel !== null) time.append(element("small", {}, `ch. ${segment.channel}`));
+  wordOf.set(time, rowWords[0]);
+  const node = $("transcript").appendChild(element("div", { className: "segment" }, time, line));
+  return { segment, words: rowWords, nodes: [node, ...marks] };
 }
 
-function isInView(span) {
-  const { top, bottom } = span.getBoundingClientRect();
-  return bottom > 0 && top < innerHeight;
+function setTabStop(word) {
+  if (word) word.span.tabIndex = 0;
+  if (tabStop && tabStop !== word) tabStop.span.tabIndex = -1;
+  tabStop = word;
+}
+
+function setChecked(word) {
+  checked?.span.classList.remove("checked");
+  (checked = word)?.span.classList.add("checked");
+  setText($("doubts"), word ? `${doubts.indexOf(word) + 1} of ${doubts.length} to check` : `${doubts.length} to check`);
+  $("doubts").hidden = !doubts.length;
+}
+
+function playWord(word) {
+  setTabStop(word);
+  setChecked(word.doubtful ? word : null);
+  playFrom(word.start - LEAD_IN);
 }
 
 // The last word that has begun, after any that another channel is still saying.
 function spokenAt(now) {
-  const latest = new Map();
-  let last;
-  for (const word of words) {
-    if (word.start > now) break;
-    latest.set(word.channel, (last = word));
+  let low = 0, high = byStart.length;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (byStart[middle].start <= now) low = middle + 1;
+    else high = middle;
   }
-  return last ? [...[...latest.values()].filter((word) => word !== last && now < word.end), last] : [];
+  const latest = new Map();
+  for (let index = low - 1; index >= 0 && (!latest.size || byStart[index].start > now - LONGEST_WORD); index--) {
+    if (!latest.has(byStart[index].channel)) latest.set(byStart[index].channel, byStart[index]);
+  }
+  return [...latest.values()].filter((word, index) => !index || now < word.end).reverse();
 }
 
+const spoken = () => (audio.paused && !audio.currentTime ? [] : spokenAt(audio.currentTime + LEAD_IN + 0.01));
+
 function follow() {
-  const spoken = audio.paused && !audio.currentTime ? [] : spokenAt(audio.currentTime + LEAD_IN + 0.01);
-  $("seek").value = audio.currentTime;
-  $("time").textContent = `${clock(audio.currentTime)} / ${clock(length)}`;
-  $("play").ariaLabel = audio.paused ? "Play" : "Pause";
-  for (const word of highlighted) if (!spoken.includes(word)) word.span.classList.remove("current");
-  for (const word of (highlighted = spoken)) word.span.classList.toggle("current", word.timed);
-  if (spoken.at(-1) === current) return;
-  const following = current && isInView(current.span); // whoever has scrolled away is reading something else
-  current = spoken.at(-1);
-  if (following) current?.span.scrollIntoView({ block: "nearest" });
+  const before = highlighted, [last, current] = [before.at(-1), (highlighted = spoken()).at(-1)];
+  for (const word of before) if (!highlighted.includes(word)) word.span.classList.remove("current");
+  for (const word of highlighted) word.span.classList.toggle("current", word.timed);
+  // Whoever has scrolled away is reading something else.
+  if (current !== last && last && isInView(last.span)) current?.span.scrollIntoView({ block: "nearest" });
 }
 
 function followWhilePlaying() {
@@ -109,22 +100,43 @@ function followWhilePlaying() {
   if (!audio.paused) requestAnimationFrame(followWhilePlaying);
 }
 
-audio.onplay = followWhilePlaying;
-audio.onpause = audio.onseeking = audio.onemptied = follow;
-$("play").onclick = () => (audio.paused ? playFrom(audio.ended ? 0 : audio.currentTime) : audio.pause());
-$("seek").oninput = () => {
-  audio.currentTime = $("seek").value;
-  follow();
-  current?.span.scrollIntoView({ block: "nearest" });
-};
-$("doubts").onclick = () => {
-  const doubts = words.filter((word) => word.doubtful);
-  const next = doubts.find((word) => word.start > (current?.start ?? -1)) ?? doubts[0];
-  next.span.scrollIntoView({ block: "center" });
-  playFrom(next.start);
-};
-addEventListener("keydown", (event) => {
-  if (event.key !== " " || event.target !== document.body || $("player").hidden) return;
-  event.preventDefault();
-  $("play").click();
+audio.addEventListener("play", followWhilePlaying);
+audio.addEventListener("timeupdate", follow);
+$("seek").addEventListener("input", () => {
+  setChecked(null);
+  highlighted.at(-1)?.span.scrollIntoView({ block: "nearest" });
 });
+
+// It counts from the word that it played last, since playback runs on past the next ones.
+$("doubts").onclick = () => {
+  const next = (checked ? doubts[doubts.indexOf(checked) + 1] : doubts.find((word) => word.end > audio.currentTime)) ?? doubts[0];
+  playWord(next);
+  next.span.scrollIntoView({ block: "center" });
+};
+
+$("transcript").onclick = ({ target }) => {
+  const word = wordOf.get(target.closest(".word, time"));
+  if (!word || !getSelection().isCollapsed) return;
+  playWord(word);
+  word.span.focus({ preventScroll: true });
+};
+
+$("transcript").onkeydown = (event) => {
+  const word = wordOf.get(event.target);
+  if (!word || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  if (event.key === "Enter") return playWord(word);
+  const index = words.indexOf(word), row = rows.findIndex((row) => row.words.includes(word));
+  const forward = event.target.matches(":dir(rtl)") ? -1 : 1;
+  const targets = {
+    ArrowLeft: words[index - forward],
+    ArrowRight: words[index + forward],
+    ArrowUp: rows[row - 1]?.words[0],
+    ArrowDown: rows[row + 1]?.words[0],
+    Home: words[0],
+    End: words.at(-1),
+  };
+  if (!targets[event.key]) return;
+  event.preventDefault();
+  setTabStop(targets[event.key]);
+  tabStop.span.focus();
+};
