@@ -21,6 +21,7 @@ import transcribe_ggml as tg
 from transcribe_ggml.audio.recording import Recording
 from transcribe_ggml.cli.whisper_server import main
 from transcribe_ggml.families.base import Recognition
+from transcribe_ggml.options import TranscribeOptions
 from transcribe_ggml.pipeline import review
 
 SPOKEN = words(SENTENCES[1])
@@ -137,6 +138,7 @@ def test_translation(server):
 
 def test_requests_that_take_turns_get_what_they_get_alone(server):
     requests = [{"data": talk(2)}, {"prompt": "Mum."}, {"data": sentence(2), "beam_size": 3}, {"data": sentence(3)}]
+    requests.insert(0, {"data": talk(3), "beam_size": 2})
     with ThreadPoolExecutor() as pool:
         together = list(pool.map(lambda fields: infer(server, **fields).json()["text"], requests))
     assert together == [infer(server, **fields).json()["text"] for fields in requests]
@@ -158,6 +160,21 @@ def test_the_first_chunks_of_a_watched_recording_are_not_batched(whisper_bin):
     with mock.patch.object(review, "missed_speech", return_value=[]):
         model.transcribe(recording)
     assert sizes[:4] == [1] * 4 and max(sizes) == 4
+
+
+@pytest.mark.slow
+def test_no_speech_prob_is_whispers(server, whisper_folder, whisper_bin):
+    import torch
+    from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+
+    reference = WhisperForConditionalGeneration.from_pretrained(whisper_folder)
+    (clip,) = tg.load(whisper_bin)._recognizer(TranscribeOptions()).clips(Recording(sentence(1)).read())  # trimmed
+    features = WhisperFeatureExtractor()(clip.samples, sampling_rate=16_000, return_tensors="pt")
+    start, no_speech = torch.tensor([[50258]]), 50362
+    expected = reference(**features, decoder_input_ids=start).logits[0, 0].softmax(-1)[no_speech].item()
+    for route in TRANSCRIPTIONS, "/inference":
+        (segment,) = server.post(sentence(1), route, response_format="verbose_json").json()["segments"]
+        assert segment["no_speech_prob"] == pytest.approx(expected, rel=0.1)
 
 
 def test_silence_after_speech_gets_no_text(server):

@@ -24,7 +24,7 @@ class PlayedUpload(Upload):
     """Emits its sound as `playback` events while it is read, and so before its words."""
 
     def __init__(self, call: Call) -> None:
-        super().__init__(call)
+        super().__init__(call.fields.file(), call.service, call.ticket)
         self.emit = call.emit
 
     def read(self, track: int | None = None, channel: int | None = None) -> Iterator[Array | Gap]:
@@ -32,7 +32,7 @@ class PlayedUpload(Upload):
 
     def send(self, data: bytes) -> None:
         self.emit({"type": "playback", "data": base64.b64encode(data).decode()})
-        self.job.pause()  # a long gap is only one block
+        self.ticket.between_batches(self.seconds)  # a long gap is only one block
 
 
 def encoding(blocks: Iterable[Array | Gap], write: Callable[[bytes], None]) -> Iterator[Array | Gap]:
