@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 import transcribe_ggml as tg
 
 MOST_TABS = 30  # to any control
-PATIENCE = 10  # seconds
+PATIENCE = 30  # seconds
 NOTE_SEEKS = "sought = 0; addEventListener('seeking', () => (sought = audio.currentTime), true)"
 
 

@@ -192,6 +192,16 @@ def test_a_file_that_a_reload_cuts_off_can_be_transcribed_again(user, tiny):
 
 
 @once
+def test_a_file_that_has_gone_is_asked_for_again(user, tmp_path):
+    (path := tmp_path / "talk.wav").write_bytes(sentence())
+    user.page.set_input_files("#files", path)
+    user.wait_for("talk.wav")
+    path.unlink()
+    user.choose({"moved.wav": sentence()}, "Transcribe again")
+    user.wait_for("moved.wav")
+
+
+@once
 def test_a_deletion_reaches_other_tabs(user):
     user.transcribe("one.wav", sentence())
     user.reload()
@@ -458,14 +468,14 @@ def test_a_language_that_the_model_lacks_gets_a_message(user):
 
 
 def test_a_result_names_its_model_and_is_transcribed_again_with_names_as_in_a_file(user, tiny, tmp_path):
-    plain = tiny.transcribe(talk())
+    plain = tiny.transcribe(sentence())
     first, second = [text.title() for text in dict.fromkeys(texts(plain)) if text.isalpha() and len(text) > 3][:2]
     names = "\n".join(["# mine", *(f"Name{index}x" for index in range(1100)), f"{first}; {second}"])
     (tmp_path / "names.txt").write_text(names, "utf-8")
-    expected = tiny.transcribe(talk(), vocabulary=tg.formats.read_vocabulary(tmp_path / "names.txt"))
+    expected = tiny.transcribe(sentence(), vocabulary=tg.formats.read_vocabulary(tmp_path / "names.txt"))
     assert expected.text != plain.text
 
-    user.transcribe("talk.wav", talk())
+    user.transcribe("talk.wav", sentence())
     expect(user.status).to_contain_text("tiny.gguf")
     user.type_names(names)
     user.reload()

@@ -81,5 +81,7 @@ addEventListener("keydown", (event) => {
   reachedByTab = event.key === "Tab";
   if (event.key !== " " || presses || $("player").hidden || event.target.closest("textarea, dialog")) return;
   event.preventDefault();
-  if (!event.repeat) $("play").click();
+  if (event.repeat) return;
+  addEventListener("keyup", (release) => release.preventDefault(), { once: true }); // which is what presses a button
+  $("play").click();
 });

@@ -8,7 +8,7 @@ import { chosenOptions, languageName } from "./options.js";
 import { audio, mark, playFrom, setAvailable, setRecording } from "./player.js";
 import { changes } from "./recording.js";
 import { showSegments } from "./transcript.js";
-import { enqueue } from "./uploads.js";
+import { enqueue, isReadable } from "./uploads.js";
 
 const MOST_PLACES = 10;
 
@@ -114,7 +114,7 @@ async function copy() {
 }
 
 // The result so far stays in the list, beside the new one.
-function transcribeAgain() {
+async function transcribeAgain() {
   const old = shown, { name } = old.summary;
   const start = (file) => {
     dismissAll();
@@ -122,8 +122,8 @@ function transcribeAgain() {
     if (old.isEmpty) remove(old);
   };
   if (old.isDictation) return start(new File([old.sound], name));
-  if (old.file) return start(old.file);
-  notify("original", `This browser has not kept “${name}” itself. Choose the file again.`);
+  if (old.file && (await isReadable(old.file))) return start(old.file);
+  notify("original", `This browser no longer has “${name}” itself. Choose the file again.`);
   $("original").value = "";
   $("original").onchange = () => $("original").files.length && start($("original").files[0]);
   $("original").click();

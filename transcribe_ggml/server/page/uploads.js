@@ -78,5 +78,11 @@ function decoded(base64) {
 async function check(file, { max_upload }) {
   const refuse = (message, code) => Promise.reject(Object.assign(new Error(message), { code }));
   if (file.size > max_upload * 2 ** 20) return refuse(`this server takes files of up to ${max_upload} MB`, "file_too_large");
-  await file.slice(0, 1).arrayBuffer().catch(() => refuse("it cannot be read; it is a folder, or has been moved or changed", "invalid_audio"));
+  if (!(await isReadable(file))) return refuse("it cannot be read; it is a folder, or has been moved or changed", "invalid_audio");
+}
+
+// A browser may hold only a file's path, even in its storage.
+export function isReadable(file) {
+  const reader = file.stream().getReader();
+  return reader.read().then(() => reader.cancel()).then(() => true, () => false);
 }
