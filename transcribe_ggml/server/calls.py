@@ -42,8 +42,10 @@ class Call:
         self.upload = self.upload or upload
         return upload
 
-    def transcribe(self, options: TranscribeOptions, report: Callable[[Progress], None] | None) -> Transcript:
-        upload, model = self.open_upload(), self.service.pool.model(self.fields.text("model"))
+    def transcribe(
+        self, options: TranscribeOptions, report: Callable[[Progress], None] | None, upload: "Upload | None" = None
+    ) -> Transcript:
+        upload, model = upload or self.open_upload(), self.service.pool.model(self.fields.text("model"))
         upload.is_watched = report is not None
 
         def progress(progress: Progress) -> None:
