@@ -4,16 +4,19 @@ import heapq
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ..transcript import Segment, Word, joined
+from .retiming import spread, words_of
 
 LINE_WIDTH = 42  # in columns, of which a Chinese or Japanese character takes two
 LONGEST_CUE, SHORTEST_CUE = 7.0, 1.0  # seconds
 PAUSE, LINGER = 0.8, 0.3
+MOST_WORDS_WEIGHED = 200
 
 CLAUSE_END = re.compile(r"[^\w'’\-]$")  # noqa: RUF001
 LEANS_FORWARD = re.compile(
@@ -31,12 +34,15 @@ class Cue(NamedTuple):
 
 
 def width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+    """In columns. An accent or a vowel sign that sits on its letter takes none."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(x) in "WF") for x in text if unicodedata.category(x) != "Mn")
 
 
 def break_quality(before: Word, after: Word) -> float:
     """In columns of imbalance that a break here is worth."""
-    quality = 30 * bool(CLAUSE_END.search(before.text)) + 40 * min(0.5, after.start - before.end)
+    quality = 30 * bool(CLAUSE_END.search(before.text)) + 40 * min(0.5, max(0, after.start - before.end))
     quality -= 20 * bool(LEANS_FORWARD.fullmatch(before.text)) + 100 * bool(CANNOT_START.match(after.text))
     if not after.spaced:  # in Japanese, endings and particles in hiragana belong to the word before them
         quality += -25 if HIRAGANA.match(after.text) else 15 * bool(HIRAGANA.match(before.text[-1]))
@@ -61,50 +67,59 @@ def lines(words: Sequence[Word]) -> tuple[str, ...] | None:
     return next((pair for pair in halves if max(map(width, pair)) <= LINE_WIDTH), None)
 
 
+def halved(words: Sequence[Word], fits: Callable[[Sequence[Word]], bool]) -> Iterator[Sequence[Word]]:
+    """The `words` in runs, split at their best breaks until each `fits`."""
+    waiting = [words]
+    while waiting:
+        if fits(run := waiting.pop()):
+            yield run
+            continue
+        # The best break may lie near an end each time, so a run of many cues is split within its middle half.
+        margin = len(run) // 4 if len(run) > MOST_WORDS_WEIGHED else 0
+        place = next(place for place in breaks(run) if margin <= place <= len(run) - margin)
+        waiting += [run[place:], run[:place]]
+
+
 def split(words: Sequence[Word]) -> Iterator[Cue]:
-    if (len(words) == 1 or words[-1].end - words[0].start <= LONGEST_CUE) and (laid_out := lines(words)):
-        yield Cue(words[0].start, words[-1].end, laid_out)
-    else:
-        place = breaks(words)[0]
-        yield from split(words[:place])
-        yield from split(words[place:])
+    def fits(run: Sequence[Word]) -> bool:
+        return (len(run) == 1 or run[-1].end - run[0].start <= LONGEST_CUE) and bool(lines(run))
+
+    return (Cue(run[0].start, run[-1].end, lines(run) or ()) for run in halved(words, fits))
 
 
 def pieces(word: Word) -> Iterator[Word]:
     """The word on one line of text, or in parts where no line would hold it."""
     text = " ".join(word.text.split())
-    size, length = (
-        LINE_WIDTH if width(text) == len(text) or width(text) <= LINE_WIDTH else LINE_WIDTH // 2,
-        word.end - word.start,
-    )
-    for i in range(0, len(text), size):
-        start, end = (word.start + length * min(1, n / len(text)) for n in (i, i + size))
-        yield replace(word, text=text[i : i + size], start=start, end=end, spaced=word.spaced and not i)
+    starts, used = [0], 0
+    for index, size in enumerate(map(width, text)):
+        if used + size > LINE_WIDTH:
+            starts.append(index)
+            used = 0
+        used += size
+    for first, stop in pairwise([*starts, len(text)]) if text else ():
+        start, end = (word.start + (word.end - word.start) * (n / len(text)) for n in (first, stop))
+        yield replace(word, text=text[first:stop], start=start, end=end, spaced=word.spaced and not first)
 
 
 def wrapped(words: Sequence[Word]) -> tuple[str, ...]:
     """On as many lines as they take."""
-    if laid_out := lines(words):
-        return laid_out
-    place = breaks(words)[0]
-    return wrapped(words[:place]) + wrapped(words[place:])
+    return tuple(line for run in halved(words, lambda run: bool(lines(run))) for line in lines(run) or ())
 
 
 def cues(segments: Sequence[Segment]) -> list[Cue]:
     """Ordered by start. Those of different channels overlap where their speakers do."""
-    channels = dict.fromkeys(segment.channel for segment in segments)
-    laid_out = (channel_cues([segment for segment in segments if segment.channel == channel]) for channel in channels)
-    return list(heapq.merge(*laid_out, key=lambda cue: cue.start))
+    channels: defaultdict[int | None, list[Segment]] = defaultdict(list)
+    for segment in segments:
+        channels[segment.channel].append(segment)
+    return list(heapq.merge(*map(channel_cues, channels.values()), key=lambda cue: cue.start))
 
 
 def channel_cues(segments: Sequence[Segment]) -> list[Cue]:
     found: list[Cue] = []
     for segment in segments:
-        words = [
-            piece
-            for word in segment.words or [Word(segment.text, segment.start, segment.end, 1)]
-            for piece in pieces(word)
-        ]
+        whole = Word(segment.text, segment.start, segment.end, 1)
+        spoken = segment.words or spread(list(words_of(segment.text, whole)), segment.start, segment.end)
+        words = [piece for word in spoken for piece in pieces(word)]
         if words and not words[0].timed:  # so no part of the segment has times of its own
             found.append(Cue(segment.start, segment.end, wrapped(words), longest=math.inf))
             continue
