@@ -22,7 +22,7 @@ class LanguageError(AudioError):
 
 
 class BatchError(AudioError):
-    """Some of a batch's recordings cannot be read. `results` has each source's transcript, or else its error."""
+    """Some of a batch's recordings failed. `results` has each source's transcript, or else its error."""
 
     def __init__(self, message: str, results: Sequence[object] = ()) -> None:
         super().__init__(message)

@@ -24,7 +24,7 @@ from .nn.silero import Vad
 from .options import LoadOptions, TranscribeOptions
 from .pipeline.batching import TOO_SHORT
 from .pipeline.recognizer import Recognizer
-from .pipeline.run import Run
+from .pipeline.run import Outcome, Run
 from .pipeline.stream import Stream
 from .transcript import Progress, Transcript
 
@@ -103,7 +103,7 @@ class Model:
         channel: int | None = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> list[Transcript]:
-        """A transcript for each source, in order. If some cannot be read, a BatchError brings the rest."""
+        """A transcript for each source, in order. If some fail, a BatchError brings the rest."""
         if isinstance(sources, str | bytes):
             raise AudioError("transcribe_batch takes a list of sources; call transcribe for one")
         options = TranscribeOptions.from_keywords(
@@ -117,7 +117,7 @@ class Model:
             channel=channel,
         )
         results = self._all((recording_of(source, sample_rate) for source in sources), options, progress)
-        if errors := [result for result in results if isinstance(result, AudioError)]:
+        if errors := [result for result in results if isinstance(result, Exception)]:
             raise BatchError(f"{len(errors)} of {len(results)} sources failed, the first: {errors[0]}", results)
         return [result for result in results if isinstance(result, Transcript)]
 
@@ -153,19 +153,19 @@ class Model:
         sample_rate: int = SAMPLE_RATE,
     ) -> Transcript:
         (result,) = self._all([recording_of(source, sample_rate)], options, progress)
-        if isinstance(result, AudioError):
+        if isinstance(result, Exception):
             raise result
         return result
 
     def _all(
         self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
-    ) -> list[Transcript | AudioError]:
+    ) -> list[Outcome]:
         """Ctrl-C raises Interrupted, with the transcripts so far."""
         return self._run(recordings, options, progress).all()
 
     def _each(
         self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
-    ) -> Iterator[Transcript | AudioError]:
+    ) -> Iterator[Outcome]:
         """Gives each result as soon as it is whole, and keeps none."""
         return iter(self._run(recordings, options, progress))
 

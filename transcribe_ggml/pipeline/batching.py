@@ -19,7 +19,7 @@ LEAST_SECONDS, SECONDS_PER_GIB, MOST_SECONDS = 30, 10, {"cpu": 30, "cuda": 480, 
 PADDED_CPU_SECONDS = 120  # Whisper's decoder waits for memory, and reads its weights once for a batch
 GPU_WORKERS, CPU_WORKERS = 4, 2  # while one has the device, the others make features and words
 
-Job = TypeVar("Job")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -79,7 +79,7 @@ def workers(family: Family) -> int:
     return CPU_WORKERS if family.backend.leaves_a_cpu and not family.traits.autoregressive else 1
 
 
-def overlapped(work: Callable[[Job], Result], jobs: Iterator[Job], count: int) -> Iterator[Result]:
+def overlapped(work: Callable[[Item], Result], jobs: Iterator[Item], count: int) -> Iterator[Result]:
     """Like `map`, with `count` jobs under way at once. A single one gets no thread."""
     first = list(islice(jobs, 2))
     if len(first) < 2:
