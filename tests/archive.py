@@ -10,7 +10,7 @@ from serving import pcm, wav
 from speech import RATE, SENTENCES, speak
 
 import transcribe_ggml as tg
-from transcribe_ggml.archives import ledger
+from transcribe_ggml.archives import manifest
 
 COMMAND = [sys.executable, "-m", "transcribe_ggml"]
 
@@ -28,14 +28,16 @@ def many(folder, count):
 
 def outputs(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()} - {
-        ledger.NAME,
-        ".transcribe-ggml.lock",
+        manifest.NAME,
+        manifest.WRITE_LOCK,
+        manifest.JOB_LOCK,
     }
 
 
 def writings(folder):
     """How often each output was written."""
-    return Counter(json.loads(line)["output"] for line in (folder / ledger.NAME).read_text().splitlines())
+    entries = map(json.loads, (folder / manifest.NAME).read_text().splitlines())
+    return Counter(entry["output"] for entry in entries if entry["made_from"] != manifest.PENDING)
 
 
 def command(*arguments):

@@ -38,7 +38,7 @@ def results(model, recordings, options, progress):
 
 
 def pipeline():
-    return mock.patch.multiple(tg.Model, _each=results, _all=lambda *arguments: list(results(*arguments)))
+    return mock.patch.multiple(tg.Model, _run=results, _all=lambda *arguments: list(results(*arguments)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Ray reports usage and probes cloud metadata addresses, so its cases run where there is no network but loopback."""
+"""Ray listens on every interface and by default calls out, so its cases run in network namespaces with no way out."""
 
 import os
 import subprocess
@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 import transcribe_ggml as tg
 from transcribe_ggml.archives import cluster
-from transcribe_ggml.archives.tree import Task
+from transcribe_ggml.archives.tree import InputFile
 
 ISOLATED = ["--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
+@pytest.mark.slow
 def test_a_real_cluster(tiny_gguf):
     unshare = [program("unshare"), *ISOLATED, "sh", "-c", f'{program("ip")} link set lo up && "$@"', "sh"]
     if subprocess.run([*unshare, "true"]).returncode and not os.environ.get("CI"):
@@ -60,7 +61,7 @@ def test_actors_that_could_never_start_are_refused(device, threads):
 
 @given(st.lists(st.integers(0, 2 * cluster.BLOCK_BYTES)), st.integers(0, 9))
 def test_every_file_is_in_one_block(sizes, most):
-    tasks = [Task(Path(), Path(), size, 0) for size in sorted(sizes, reverse=True)]
-    blocks = list(cluster.blocks(tasks, most))
-    assert [index for block in blocks for index in block] == list(range(len(tasks)))
-    assert all(sum(tasks[index].size for index in block[1:]) < cluster.BLOCK_BYTES for block in blocks)
+    files = [InputFile(str(i), size=size) for i, size in enumerate(sorted(sizes, reverse=True))]
+    blocks = list(cluster.blocks(files, most))
+    assert [file for block in blocks for file in block.files] == files
+    assert all(sum(file.size for file in block.files[1:]) < cluster.BLOCK_BYTES for block in blocks)

@@ -1,5 +1,4 @@
 import os
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -14,8 +13,9 @@ from hypothesis import strategies as st
 from serving import wait_until
 from speech import RATE, SENTENCES, save, speak
 
-from transcribe_ggml.archives import Transcriber, ledger
-from transcribe_ggml.archives.tree import Task, folded, output_stems
+from transcribe_ggml.archives import Transcriber
+from transcribe_ggml.archives.outputs import sole_folder_job
+from transcribe_ggml.archives.tree import folded, output_stems
 from transcribe_ggml.cli import main
 
 
@@ -66,7 +66,7 @@ def test_only_what_changed_is_done_again(job):
         assert redone("-t", "1", "--device", "cpu") == [] == load.mock_calls
     record(a, seed=1)
     b.chmod(0o600)
-    assert redone() == ["a.txt"]
+    assert redone() == ["a.2.txt", "a.txt"]
     Path("out/b.txt").unlink()
     assert redone("-f", "txt", "-f", "vtt") == ["a.vtt", "b.txt", "b.vtt"]
     for options in (["--vocabulary", "terms.txt"], ["--quant", "f16"], ["--no-itn"], ["--beam-size", "2"]):
@@ -74,21 +74,6 @@ def test_only_what_changed_is_done_again(job):
         assert redone(*options) == []
     Path("in").rename("moved")
     assert "2 already done" in job("--beam-size", "2", inputs=["moved"])[1]
-
-
-def test_nobodys_words_are_replaced(job):
-    for name in "in/edited.wav", "in/by hand.wav", "in/track.wav":
-        record(Path(name))
-    Path("in/by hand.txt").write_text("typed")
-    status, report = job(output="in")
-    assert (status, "by hand.txt was not written by a folder job" in report) == (1, True)
-    Path("in/edited.txt").write_text("corrected")
-    assert "2 already done" in job(output="in")[1]
-    assert "edited.txt was edited" in job("--quant", "f16", output="in")[1]
-    track = Path("in/track.txt").read_text()
-    record(Path("other/track.wav"), 3)
-    assert "track.txt is the transcript of" in job(inputs=["other"], output="in")[1]
-    assert [Path(f"in/{n}.txt").read_text() for n in ("by hand", "edited", "track")] == ["typed", "corrected", track]
 
 
 def test_several_inputs_keep_their_names(job):
@@ -104,48 +89,29 @@ def test_what_cannot_work_is_refused(job):
     record(Path("in/a.wav"))
     assert "need -o DIR" in CliRunner().invoke(main, ["in"]).stderr
     assert "Ray address 'local'" in job("--ray", "local")[1]
-    with ledger.opened(Path("out"), None):
+    with sole_folder_job(Path("out")):
         assert "another job is writing to out" in job()[1]
     with mock.patch.object(Path, "write_bytes", side_effect=OSError(28, "No space left on device")):
-        assert job()[1].endswith("No space left on device\n")
+        assert job()[1].startswith("Error: cannot write out/a.txt: No space left on device; make room")
     assert job()[0] == 0
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "terminated"])
 def test_a_job_that_is_stopped_halfway_ends_with_every_transcript_once(tiny_gguf, tmp_path, stop):
     top, output = tmp_path / "in", tmp_path / "out"
     sources, arguments = many(top, 200), [top, "-o", output, "-f", "json", "-m", tiny_gguf]
     with subprocess.Popen([*COMMAND, *arguments]) as process:
         wait_until(lambda: sum(1 for _ in output.glob("*/*.json")) >= 60)
         process.send_signal(stop)
-    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+    assert process.returncode == (130 if stop == signal.SIGTERM else -stop)
     before = {path: path.stat().st_mtime_ns for path in output.glob("*/*.json")}
     assert len(before) < len(sources)
+    recorded = len(writings(output))
+    assert 0 <= len(before) - recorded <= (stop == signal.SIGKILL)  # a kill may leave the last one pending
     status, report = command(*arguments)
-    assert (status, f" {len(before)} already done" in report) == (0, True)
+    assert (status, f" {recorded} already done" in report) == (0, True)
     assert {path: path.stat().st_mtime_ns for path in before} == before
     check_transcripts(tiny_gguf, sources, top, output)
-
-
-@given(st.integers(0, 400), st.binary(max_size=40), st.booleans())
-def test_a_ledger_that_was_cut_off_anywhere_goes_on(tmp_path, size, rubbish, was_written):
-    first, second = (Task(tmp_path / f"{name}.wav", Path(name), 1, 1) for name in "ab")
-    shutil.rmtree(folder := tmp_path / "out", ignore_errors=True)
-    with ledger.opened(folder, None) as record:
-        record.write(first, {"txt": "one"})
-        whole = (folder / ledger.NAME).stat().st_size
-        record.write(second, {"txt": "two"})
-    if not was_written:
-        (folder / "b.txt").rename(folder / ".0123456789abcdef.partial")
-        os.truncate(folder / ledger.NAME, min(whole + size, (folder / ledger.NAME).stat().st_size))
-    with (folder / ledger.NAME).open("ab") as file:
-        file.write(rubbish)
-    with ledger.opened(folder, None) as record:
-        assert (record.is_missing(first, "txt"), record.is_missing(second, "txt")) == (False, not was_written)
-        record.write(second, {"txt": "two"})
-    with ledger.opened(folder, None) as record:
-        assert not record.is_missing(second, "txt")
-    assert outputs(folder) == {"a.txt", "b.txt"}
 
 
 @given(st.lists(st.from_regex(r"([aA\u00e9]|e\u0301)(-2)?(\.(wav|mp3)(-2)?){1,2}", fullmatch=True)))

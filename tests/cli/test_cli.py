@@ -86,13 +86,14 @@ def test_a_cut_off_file_is_transcribed_with_a_warning(tmp_path):
     assert errors.startswith("Warning: talk.flac is damaged or cut off at 00:00:")
 
 
-def test_ctrl_c_keeps_what_was_transcribed(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_a_signal_keeps_what_was_transcribed(tmp_path, stop):
     os.mkfifo("endless.wav")
     wav = save(np.concatenate([*map(speak, SENTENCES * 8)]), tmp_path / "talk.wav").read_bytes()
     with subprocess.Popen([*COMMAND, "endless.wav", "-o", ".", "-f", "srt"], stderr=subprocess.PIPE) as process:
         with open("endless.wav", "wb", buffering=0) as fifo:  # noqa: PTH123
             fifo.write(wav[:-1000])  # returns once most of it is taken in, which is after the first chunks are done
-            process.send_signal(signal.SIGINT)
+            process.send_signal(stop)
             assert process.wait(30) == 130
         assert process.stderr.read().startswith(b"Interrupted; endless.wav is transcribed up to 00:0")
     assert "new project" in (tmp_path / "endless.partial.srt").read_text()

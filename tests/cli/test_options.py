@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from serving import TRANSCRIPTIONS, running, sentence
 
 import transcribe_ggml as tg
-from transcribe_ggml.archives import Transcriber, job, ledger
+from transcribe_ggml.archives import Transcriber, job, manifest
 from transcribe_ggml.cli import main
 from transcribe_ggml.options import LoadOptions, TranscribeOptions
 
@@ -71,7 +71,7 @@ def test_fields_become_the_record_over_the_servers_flags(built, tmp_path):
 
 def test_a_folders_digest_is_that_of_the_first_release():
     def digest(load_options, **keywords):
-        return ledger.digest(json.dumps(job.settings(load_options, TranscribeOptions(**keywords))).encode())
+        return manifest.digest(json.dumps(job.settings(load_options, TranscribeOptions(**keywords))).encode())
 
     assert digest(LoadOptions()) == digest(LoadOptions(), prompt="", translate=None) == "8133888aed4f3489"
     chosen = {"language": "de", "vocabulary": ("Kowloon", "Zoë"), "itn": False, "prompt": "Hi.", "translate": "en"}

@@ -15,10 +15,11 @@ from serving import TRANSCRIPTIONS, running, sentence
 from test_cli import on_a_terminal
 
 import transcribe_ggml as tg
-from transcribe_ggml.archives.cluster import FileTranscriber
+from transcribe_ggml.archives.cluster import FileWorker
 from transcribe_ggml.checkpoints.resolve import aliases
 from transcribe_ggml.cli import main, whisper_cli
 from transcribe_ggml.compat.pywhispercpp.model import Model
+from transcribe_ggml.options import LoadOptions, TranscribeOptions
 
 SPANS = {"damage": [[8, 10.5], [25, 25]], "unrecognized": [[12, 19.25]]}
 LOST = [
@@ -68,7 +69,6 @@ def test_the_command_warns_and_says_more_with_v(command):
 
 def test_live_warns(tiny_gguf, monkeypatch):
     monkeypatch.setattr(tg.Stream, "finish", lambda self: CALL)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr("transcribe_ggml.cli.live.os", SimpleNamespace(read=lambda *_: b""))
     with Path("in/call.wav").open("rb") as samples:
         result = CliRunner().invoke(main, ["live", "-m", str(tiny_gguf)], samples, catch_exceptions=False)
@@ -85,8 +85,9 @@ def test_the_log_starts_on_a_line_without_the_progress_bar(line, tiny_gguf, monk
 
 def test_a_clusters_worker_sends_its_log_back(tiny_gguf, caplog):
     caplog.set_level(logging.WARNING, "transcribe_ggml")  # and restores it
-    first, second = map(json.loads, FileTranscriber(tiny_gguf, column="file")({"file": [b"a.wav", b"b.wav"]})["log"])
-    assert first[::2] == [[logging.WARNING, f"{name}.wav has a dubbed track"] for name in "ab"] and not second
+    (worker := FileWorker()).load(LoadOptions(tiny_gguf), TranscribeOptions())
+    results, log = worker.transcribe(["a.wav", "b.wav"])
+    assert (results, log[::2]) == ([CALL] * 2, [(logging.WARNING, f"{name}.wav has a dubbed track") for name in "ab"])
 
 
 def test_a_foreign_language_fails_its_file_alone(command):

@@ -1,7 +1,7 @@
 """A callable for Ray Data's `map_batches`."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..ggml import Array, Forms
 from ..model import load_model
 from ..options import LoadOptions, TranscribeOptions
 from ..transcript import Progress, Transcript
+from .job import attributed
 
 COLUMNS = ("bytes", "amplitude", "audio", "path")  # the first two are those of Ray's own readers
 
@@ -59,7 +60,7 @@ class Transcriber:
         column = self.column or next((name for name in COLUMNS if name in batch), "")
         if column not in batch:
             raise AudioError(f"none of the columns {', '.join(batch)} is the audio; name it with column=")
-        results = list(self.model._each(self.recordings(batch, column), self.options, self.progress))
+        results = self.results(list(self.recordings(batch, column)))
         transcripts = [x if isinstance(x, Transcript) else Transcript("", None, 0.0, ()) for x in results]
         has_paths = all(isinstance(source, str) for source in batch[column])
         return {
@@ -70,6 +71,10 @@ class Transcriber:
             "transcript": [to_json(x) if isinstance(x, Transcript) else "" for x in results],
             "error": ["" if isinstance(x, Transcript) else str(x).encode(errors="replace").decode() for x in results],
         }
+
+    def results(self, recordings: Sequence[Recording]) -> list[Transcript | AudioError]:
+        outcomes = self.model._each(recordings, self.options, self.progress)
+        return [attributed(outcome, recording.name) for recording, outcome in zip(recordings, outcomes, strict=True)]
 
     def recordings(self, batch: Mapping[str, Array], column: str) -> Iterator[Recording]:
         for row, source in enumerate(batch[column]):

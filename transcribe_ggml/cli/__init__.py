@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import io
 import sys
 from pathlib import Path
 from typing import Any, cast
@@ -15,6 +14,8 @@ from ..errors import TranscribeError
 from ..ggml import devices
 from ..ggml.choice import fault, slowness
 from .common import QUANT
+from .log import say
+from .process import INTERRUPTED, cause_of, interruptible, standard_streams
 
 MOST_LANGUAGES_LISTED = 30
 # Each is imported only when it runs.
@@ -37,11 +38,19 @@ class Commands(click.Group):
             args = ["transcribe", *args]
         return super().parse_args(ctx, args)
 
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            with interruptible(), standard_streams():
+                return super().main(*arguments, **keywords)
+        except (TranscribeError, MemoryError, OSError) as error:
+            say(f"Error: {cause_of(error)}")
+            sys.exit(1)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (TranscribeError, MemoryError) as error:
-            raise click.ClickException(str(error) or "out of memory") from error
+        except KeyboardInterrupt:  # for which click's status would be that of a failure
+            sys.exit(INTERRUPTED)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -49,8 +58,6 @@ class Commands(click.Group):
 def main() -> None:
     """Fast local speech-to-text. `transcribe-ggml FILE...` is short for `transcribe-ggml transcribe FILE...`."""
     gc.freeze()  # or the collector walks every imported module, last at exit
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # a pipe's default may lack the speaker's letters
 
 
 @main.command()

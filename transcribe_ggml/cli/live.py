@@ -3,7 +3,6 @@
 import os
 import queue
 import shutil
-import signal
 import sys
 import textwrap
 import threading
@@ -21,6 +20,7 @@ from ..text.subtitles import width
 from ..transcript import Update
 from .common import with_model
 from .log import warn_of_lost_speech, with_log
+from .process import interruptible, show
 
 Blocks = queue.Queue[bytes]  # of 16-bit samples; an empty one ends them
 MOST_WAITING_BLOCKS = 16
@@ -29,14 +29,20 @@ MOST_WAITING_BLOCKS = 16
 @contextmanager
 def standard_input(sample_rate: int) -> Iterator[Blocks]:
     blocks: Blocks = queue.Queue(MOST_WAITING_BLOCKS)
+    failures: list[OSError] = []
 
     def read() -> None:
-        while block := os.read(sys.stdin.fileno(), 1 << 16):
-            blocks.put(block)
+        try:
+            while block := os.read(sys.stdin.fileno(), 1 << 16):
+                blocks.put(block)
+        except OSError as error:
+            failures.append(error)
         blocks.put(b"")
 
     threading.Thread(target=read, daemon=True).start()
     yield blocks
+    if failures:
+        raise AudioError(f"cannot read standard input: {failures[0].strerror}; pipe 16-bit samples in")
 
 
 @contextmanager
@@ -65,7 +71,7 @@ class Screen:
     def show(self, update: Update) -> None:
         self.shown += len(update.final)
         if not sys.stdout.isatty():
-            click.echo(update.final, nl=False)
+            show(update.final)
             return
         columns = shutil.get_terminal_size().columns - 1
         self.line += update.final
@@ -75,7 +81,7 @@ class Screen:
         draft = update.draft
         while draft and width(self.line + draft) > columns:
             draft = "…" + draft[2:] if len(draft) > 1 else ""
-        click.echo("\r\x1b[K" + "\n".join([*full, self.line]) + click.style(draft, dim=True), nl=False)
+        show("\r\x1b[K" + "\n".join([*full, self.line]) + click.style(draft, dim=True))
 
 
 @click.command()
@@ -87,8 +93,11 @@ def live(load_options: LoadOptions, options: TranscribeOptions, sample_rate: int
     """Transcribe the microphone, or mono 16-bit little-endian samples piped in. Ctrl-C ends it."""
     screen, stopped, data = Screen(), threading.Event(), b""
     source = microphone if sys.stdin.isatty() else standard_input
-    with load_model(load_options)._stream(options, sample_rate, latency) as stream, source(sample_rate) as blocks:
-        signal.signal(signal.SIGINT, lambda *_: stopped.set())
+    with (
+        load_model(load_options)._stream(options, sample_rate, latency) as stream,
+        source(sample_rate) as blocks,
+        interruptible(stopped.set),
+    ):
         while not stopped.is_set():
             try:
                 waiting = [blocks.get(timeout=0.1)]
@@ -103,5 +112,5 @@ def live(load_options: LoadOptions, options: TranscribeOptions, sample_rate: int
                 break
         transcript = stream.finish()
         screen.show(Update(transcript.text[screen.shown :], ""))
-    click.echo()
+    show("\n")
     warn_of_lost_speech("the audio", transcript)

@@ -11,16 +11,20 @@ import click
 
 from ..formats import clock
 from ..transcript import Transcript
+from .process import discard
 
 Command = Callable[..., None]
 MOST_SPANS_SHOWN = 5
 
 
 def say(message: str) -> None:
-    """Above any progress bar."""
+    """Writes `message` above any progress bar. Work goes on if it cannot be shown."""
     from tqdm import tqdm  # slow to import, and most runs have nothing to say
 
-    tqdm.write(click.format_filename(message), sys.stderr)
+    try:
+        tqdm.write(click.format_filename(message), sys.stderr)
+    except OSError:
+        discard(sys.stderr)
 
 
 class ConsoleHandler(logging.Handler):
@@ -81,3 +85,9 @@ def warn_of_lost_speech(name: str, transcript: Transcript) -> None:
     if transcript.unrecognized:
         advice = "listen there, or try another model"
         say(f"Warning: {name} has speech that was not recognized at {places(transcript.unrecognized)}; {advice}")
+
+
+def report_interruption(name: str, transcript: Transcript) -> None:
+    """Says how far the `transcript` of the recording `name` has come."""
+    warn_of_lost_speech(name, transcript)
+    say(f"Interrupted; {name} is transcribed up to {clock(transcript.duration, '.')[:-4]}")

@@ -1,7 +1,6 @@
 """The `transcribe-whisper-cli` command: whisper-cli's flags, output and exit codes."""
 
 import gc
-import io
 import os
 import sys
 import time
@@ -20,7 +19,7 @@ from ..files import atomic
 from ..model import Model
 from ..text.languages import LANGUAGE_NAMES
 from .log import showing_log, warn_of_lost_speech
-from .transcribe import INTERRUPTED
+from .process import INTERRUPTED, cause_of, discard, interruptible, show, standard_streams
 from .whisper_flags import NO_EFFECT, REFUSED, SHARED_FLAGS, Flag, model_of, parse, usage, version
 
 FAILED, NO_INPUT, BAD_MODEL, INFERENCE_FAILED = 1, 2, 3, 10
@@ -50,7 +49,10 @@ FLAGS = (
 
 
 def log(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except OSError:
+        discard(sys.stderr)
 
 
 class Printer:
@@ -61,7 +63,7 @@ class Printer:
 
     def __call__(self, percent: int, segments: Sequence[Segment]) -> None:
         if segments:
-            print("\n" * (not self.begun) + "".join(map(self.line, segments)), end="", flush=True)
+            show("\n" * (not self.begun) + "".join(map(self.line, segments)))
             self.begun = True
         if "print_progress" in self.values and percent // PROGRESS_STEP > self.reported // PROGRESS_STEP:
             log(f"whisper_print_progress_callback: progress = {percent:3}%")
@@ -103,7 +105,7 @@ def documents(
 def save(text: str, stem: str, extension: str) -> bool:
     name = f"{stem}.{extension}"
     try:
-        with atomic(Path(os.path.realpath(name))) as partial:
+        with atomic(Path(name)) as partial:
             partial.write_text(text, "utf-8", "replace")
     except OSError as error:
         log(f"error: failed to open '{name}' for writing: {error.strerror}")
@@ -139,7 +141,7 @@ def process(model: Model, file: str, stem: str, parameters: Parameters, values: 
     if written[1:]:
         log("warning: Not appending multiple file formats to stdout")
     # whisper-cli prints nothing at all here unless a format is named.
-    print(written[0][1] if written else outputs.to_txt(result.segments), end="", flush=True)
+    show(written[0][1] if written else outputs.to_txt(result.segments))
     return True
 
 
@@ -169,7 +171,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         model = model_of(values)
     except (TranscribeError, MemoryError) as error:
-        log(f"error: failed to initialize whisper context: {str(error) or 'out of memory'}")
+        log(f"error: failed to initialize whisper context: {cause_of(error)}")
         return BAD_MODEL
     if (
         is_whisper(model)
@@ -180,32 +182,28 @@ def run(arguments: Sequence[str]) -> int:
     if "no_prints" not in values:
         log(f"\nsystem_info: {system_info()}")
 
-    stems = chain(values.get("output_file", ()), repeat(""))
-    try:
-        done = [
-            process(model, file, stem or file, parameters, values) for file, stem in zip(files, stems, strict=False)
-        ]
-    except (TranscribeError, MemoryError) as error:
-        log(f"error: failed to process audio: {str(error) or 'out of memory'}")
-        return INFERENCE_FAILED
+    status, stems = 0, chain(values.get("output_file", ()), repeat(""))
+    for file, stem in zip(files, stems, strict=False):
+        try:
+            if not process(model, file, stem or file, parameters, values):
+                status = status or FAILED
+        except (TranscribeError, MemoryError) as error:
+            log(f"error: failed to process audio: {file}: {cause_of(error)}")
+            status = INFERENCE_FAILED
     if "no_prints" not in values:
         log(f"\nwhisper_print_timings:    total time = {1000 * (time.perf_counter() - began):8.2f} ms")
-    return 0 if all(done) else FAILED
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     gc.freeze()  # or the collector walks every imported module, last at exit
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale, as whisper-cli does
     try:
-        with showing_log():
+        with interruptible(), standard_streams(), showing_log():
             return run(sys.argv[1:] if arguments is None else arguments)
-    except ParameterError as error:
-        log(f"error: {error}")
-        return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
+        return FAILED
+    except (TranscribeError, MemoryError, OSError) as error:
+        log(f"error: {cause_of(error)}")
         return FAILED

@@ -88,6 +88,8 @@ def parse(arguments: Sequence[str], flags: Sequence[Flag]) -> dict[str, Any]:
             lines = Path(arguments[0][1:]).read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
         except (OSError, ValueError) as error:
             raise ParameterError(f"cannot read the response file: {error}") from error
+        if any(b"\0" in line for line in lines):
+            raise ParameterError(f"the response file {arguments[0][1:]} is not UTF-8 text; save it with that encoding")
         arguments = [os.fsdecode(line.strip()) for line in lines]
     by_spelling = {spelling: flag for flag in flags for spelling in flag.spellings.split()}
     values: dict[str, Any] = {}

@@ -15,8 +15,8 @@ from ..errors import ModelError, TranscribeError
 from ..options import TranscribeOptions
 from ..server.settings import Settings
 from .log import showing_log
+from .process import INTERRUPTED, cause_of, interruptible, standard_streams
 from .serve import SERVER_OPTIONS, server
-from .transcribe import INTERRUPTED
 from .whisper_cli import BAD_MODEL, FAILED, log
 from .whisper_flags import NO_EFFECT, SHARED_FLAGS, Flag, model_of, parse, usage, version
 
@@ -78,13 +78,14 @@ def run(arguments: Sequence[str]) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        with showing_log(logging.ERROR):  # warnings about uploads would fill its console
+        # Warnings about uploads would fill its console.
+        with interruptible(), standard_streams(has_results=False), showing_log(logging.ERROR):
             run(sys.argv[1:] if arguments is None else arguments)
     except (ModelError, MemoryError) as error:
         log(f"error: failed to initialize whisper context: {str(error) or 'out of memory'}")
         return BAD_MODEL
-    except (TranscribeError, click.ClickException) as error:
-        log(f"error: {error.format_message() if isinstance(error, click.ClickException) else error}")
+    except (TranscribeError, OSError, click.ClickException) as error:
+        log(f"error: {error.format_message() if isinstance(error, click.ClickException) else cause_of(error)}")
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -42,7 +42,7 @@ class Decoding:
             raise ModelError("a temperature runs from 0 to 2, and its step is 0 or at least 0.05; choose within that")
         try:
             re.compile(self.suppress or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise ModelError(f"cannot suppress {self.suppress!r}: {error}; give a regular expression") from None
 
     @property
