@@ -89,6 +89,8 @@ def test_what_cannot_work_is_refused(job):
     record(Path("in/a.wav"))
     assert "need -o DIR" in CliRunner().invoke(main, ["in"]).stderr
     assert "Ray address 'local'" in job("--ray", "local")[1]
+    os.mkfifo("pipe")
+    assert "pipe is not a regular file" in job("--ray", "local", inputs=["pipe"])[1]
     with sole_folder_job(Path("out")):
         assert "another job is writing to out" in job()[1]
     with mock.patch.object(Path, "write_bytes", side_effect=OSError(28, "No space left on device")):

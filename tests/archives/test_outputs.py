@@ -236,6 +236,24 @@ def test_commands_that_write_at_once_lose_nothing(loads):
     assert [run(f"{' '.join(own)} -o out") for own in names] == [(0, "")] * 4 and not loads
 
 
+def test_another_users_manifest_in_a_shared_folder_stops_nothing():
+    record("a.wav", "one")
+    record("b.wav", "two")
+    run("a.wav -o out")
+
+    def refuse(event, arguments):
+        if event == "open" and manifest.NAME in str(arguments[0]) and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            raise PermissionError(errno.EACCES, "Permission denied")
+
+    def as_another_user():
+        sys.addaudithook(refuse)
+        assert run("b.wav -o out") == run("b.wav -o out") == (0, "")
+
+    (process := FORK.Process(target=as_another_user)).start()
+    process.join()
+    assert (process.exitcode, texts()) == (0, {"a.txt": "one", "b.txt": "two"})
+
+
 def test_a_damaged_manifest_costs_no_text():
     for name in "abc":
         record(f"in/{name}.wav", name)

@@ -173,6 +173,8 @@ def on_a_cluster(
     address: str, load_options: LoadOptions, options: TranscribeOptions, files: Sequence[InputFile], deliver: Deliver
 ) -> None:
     """Transcribes `files` on the cluster at `address`. `deliver` gets each result as it comes."""
+    if pipe := next((file.source for file in files if file.modified is None), None):
+        raise AudioError(f"{pipe} is not a regular file, so a cluster cannot read it; transcribe it without --ray")
     connect(address)
     import ray
 

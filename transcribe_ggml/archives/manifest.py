@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -38,7 +38,10 @@ def parsed(line: bytes) -> Entry | None:
 
 
 class Manifest:
-    """Entries are only ever added, by any number of processes, each while it holds the lock."""
+    """Entries are only ever added, by any number of processes, each while it holds the lock.
+
+    In a shared folder such as /tmp it may be another user's. Our files then go unrecorded, and so are never replaced.
+    """
 
     def __init__(self, folder: Path) -> None:
         from filelock import FileLock
@@ -50,10 +53,11 @@ class Manifest:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other commands from writing to the folder, and reads what they have added."""
-        with self.lock.acquire(poll_interval=0.01):
-            if self.path.exists():
-                with self.path.open("rb") as file:
-                    self.read(file)
+        with ExitStack() as stack:
+            with suppress(PermissionError):
+                stack.enter_context(self.lock.acquire(poll_interval=0.01))
+            with suppress(FileNotFoundError, PermissionError), self.path.open("rb") as file:
+                self.read(file)
             yield
 
     def read(self, file: BinaryIO) -> None:
@@ -67,8 +71,8 @@ class Manifest:
         """Records `entry`. The caller holds the lock."""
         if self.entries.get(entry.output, [])[-1:] == [entry]:
             return
-        with self.path.open("ab") as file:
+        with suppress(PermissionError), self.path.open("ab") as file:
             file.write(b"\n" * (not self.ends_a_line) + json.dumps(entry._asdict()).encode() + b"\n")
-            end = file.tell()
+            file.flush()
+            self.position, self.ends_a_line = file.tell(), True
         self.entries[entry.output].append(entry)
-        self.position, self.ends_a_line = end, True

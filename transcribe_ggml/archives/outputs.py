@@ -1,5 +1,6 @@
 """Which file each transcript goes to. What cannot be made again is never destroyed."""
 
+import errno
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -241,6 +242,8 @@ def writing_to(folder: Path) -> Iterator[None]:
     """Makes `folder`, and names it in any failure."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):  # which is better known before hours of work
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         yield
     except OSError as error:
         raise FormatError(f"cannot write to {folder}: {error.strerror}; choose another folder") from error
