@@ -11,6 +11,7 @@ import numpy as np
 
 from .audio import SAMPLE_RATE
 from .audio.recording import Recording, Source, recording_of
+from .checkpoints.cache import ModelCache
 from .checkpoints.packed import map_packed_weights
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases, open_gguf
 from .decoding.search import Decoding
@@ -194,6 +195,7 @@ class Model:
     def _open_parts(self) -> tuple[Family, Vad]:
         if not (parts := self._parts):
             raise ModelError("this model is closed; load it again")
+        parts[0].backend.check_files()
         return parts
 
     @property
@@ -264,19 +266,32 @@ def load(
 
 
 def load_model(options: LoadOptions) -> Model:
+    return Model(load_family(options)[0])
+
+
+def prepare(model: ModelName, quant: str | None = None) -> ModelCache:
+    """Fills the cache with all that `load` needs on this CPU or on any GPU, and returns the model's part of it."""
+    _, cache = load_family(LoadOptions(model, "cpu", quant))
+    if cache.is_in_memory:
+        raise ModelError(f"{model} was not kept, as the cache cannot be written")
+    return cache
+
+
+def load_family(options: LoadOptions) -> tuple[Family, ModelCache]:
     backend_on = partial(Backend, threads=options.threads, kernels=options.kernels, forms=options.forms)
     backend = backend_on(choose_device(options.device))  # refuses before anything is downloaded
     file = open_gguf(options.model, options.quant)
     if backend.device.is_gpu:
-        backend = backend_on(choose_device(options.device, file.stat.st_size))
+        backend = backend_on(choose_device(options.device, file.size))
     if not file.is_quantized:  # whoever asks for floats gets no integer arithmetic
         backend.kernels = "stock"
     dry_run = DryRun()
     family = checked_family(file, dry_run)
     family.backend = backend
+    backend.files.append(file.mapped)
     if backend.kernels == "tuned":
-        map_packed_weights(file, dry_run.traced, backend.device.instruction_set)
-    return Model(family)
+        backend.files.append(map_packed_weights(file, dry_run.traced, backend.device.instruction_set))
+    return family, file.cache
 
 
 def checked_family(file: GgufFile, dry_run: DryRun) -> Family:
@@ -287,5 +302,5 @@ def checked_family(file: GgufFile, dry_run: DryRun) -> Family:
         family.recognize([np.zeros(TOO_SHORT, np.float32)], Options())
     except (ValueError, LookupError, TypeError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ModelError(f"{file.path} is not a whole {kind.architecture} model: {cause}; convert it again") from error
+        raise ModelError(f"{file.name} is not a whole {kind.architecture} model: {cause}; convert it again") from error
     return family

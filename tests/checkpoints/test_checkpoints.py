@@ -63,7 +63,7 @@ def test_a_gguf_file_can_be_quantised_again(tiny_folder, tiny_gguf, tmp_path):
     tg.convert(tiny_folder, tmp_path / "f32.gguf", "f32")
     tg.convert(tmp_path / "f32.gguf", tmp_path / "q8.gguf", "q8_0")
     assert (tmp_path / "q8.gguf").read_bytes() == tiny_gguf.read_bytes()
-    assert resolve.open_gguf(tiny_gguf, "q8_0").path == tiny_gguf
+    assert resolve.open_gguf(tiny_gguf, "q8_0").path.read_bytes() == tiny_gguf.read_bytes()
     with pytest.raises(tg.ModelError, match="overwrite"):
         tg.convert(tiny_gguf, tiny_gguf)
 

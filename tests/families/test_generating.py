@@ -254,6 +254,6 @@ def test_canary_converts_from_an_archive_with_a_tokenizer_for_each_language(buil
 
 def test_a_gated_checkpoint_says_how_to_get_it():
     refusal = errors.GatedRepoError("401", response=mock.Mock(headers={}))
-    with mock.patch.object(hub.hub, "snapshot_download", side_effect=refusal), pytest.raises(tg.ModelError) as raised:
+    with mock.patch.object(hub.hub, "model_info", side_effect=refusal), pytest.raises(tg.ModelError) as raised:
         tg.load("cohere")
     assert "huggingface.co/CohereLabs/cohere-transcribe-03-2026, then sign in with `hf auth login`" in str(raised.value)

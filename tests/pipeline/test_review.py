@@ -109,7 +109,7 @@ def scripted(answer, vad):
         frames = ([round(50 * time) for time in answer(clip.size / RATE)] for clip in clips)
         return [Recognition([Token(0, frame, frame + 1, 0.9) for frame in own]) for own in frames]
 
-    backend = SimpleNamespace(device=tg.Device("cpu", "", 2**35), free_bytes=2**34)
+    backend = SimpleNamespace(device=tg.Device("cpu", "", 2**35), free_bytes=2**34, check_files=lambda: None)
     tokenizer = SimpleNamespace(spelling=lambda _: b" word")
     family = SimpleNamespace(traits=Traits(), backend=backend, tokenizer=tokenizer, frame_seconds=0.02)
     family.recognize = recognize

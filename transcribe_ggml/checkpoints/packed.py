@@ -1,21 +1,17 @@
 """A quantised model's matrices as the tuned kernels read them: packed once, then mapped from the cache."""
 
-import mmap
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import ModelError
-from ..ggml import Array, Constant, GgufFile, Tensor, packing
-from .cache import cached, fingerprint
+from ..ggml import Constant, MappedFile, Tensor, packing
+from .cache import HUGE_PAGE, CachedGguf
 
 ALIGNMENT = 64
-HUGE_PAGE = 2 << 20  # a file that is written and read in whole ones is mapped in 1 ms, and not 50
 
 
-def map_packed_weights(file: GgufFile, graphs: Sequence[Tensor], instruction_set: str) -> None:
+def map_packed_weights(file: CachedGguf, graphs: Sequence[Tensor], instruction_set: str) -> MappedFile:
     """`graphs` are the outputs of everything that the model will run."""
     names = {x: name for name, x in file.tensors.items()}
     products = [(weight, shift) for weight, shift in packing.products(graphs) if weight in names]
@@ -33,24 +29,17 @@ def map_packed_weights(file: GgufFile, graphs: Sequence[Tensor], instruction_set
                 pending += (shift.absorbed(weight) if shift else packing.pack(weight, instruction_set)).data
                 pending += bytes(end - out.tell() - len(pending))
                 del pending[: out.write(pending[: len(pending) // HUGE_PAGE * HUGE_PAGE])]
-                file.release_pages()
+                file.mapped.advise("MADV_DONTNEED")  # what was read no longer counts as our memory
             out.write(pending)
-
-    def read(path: Path) -> Array:
-        try:
-            with path.open("rb") as source:
-                mapping = mmap.mmap(source.fileno(), starts[-1], access=mmap.ACCESS_READ)
-        except (OSError, ValueError) as error:
-            raise ModelError(f"cannot map {path}: {error}") from error
-        with suppress(AttributeError, OSError):
-            mapping.madvise(mmap.MADV_HUGEPAGE)
-        return np.frombuffer(mapping, np.uint8)
+        file.mapped.check()
 
     layout = [[names.get(x) for x in (weight, *(shift or ())) if x] for weight, shift in parts]
-    version = (packing.VERSION, fingerprint(file.stat), layout)
-    mapped = cached(str(file.path), f"{instruction_set}.packed", version, write, read)
+    version = (packing.VERSION, file.digest, layout)
+    mapped = file.cache.open(f"{file.variant}.{instruction_set}.packed", version, write, lambda mapped, _: mapped)
+    mapped.advise("MADV_HUGEPAGE")
     for (weight, shift), start, size in zip(parts, starts, sizes, strict=False):
         if shift:
-            weight.absorbed[shift] = Constant(mapped[start : start + size], weight.shape[:1], "f32")
+            weight.absorbed[shift] = Constant(mapped.data[start : start + size], weight.shape[:1], "f32")
         else:
-            weight.use_packed(mapped[start : start + size])
+            weight.use_packed(mapped.data[start : start + size])
+    return mapped

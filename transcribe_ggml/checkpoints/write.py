@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tqdm import tqdm
 from ..families.base import Contents
 from ..ggml import Array, quants
 from .quantize import QUANTS, storage_type
+from .verify import DIGESTS_KEY, digest_entry
 
 BLOCK_ROWS = 4096
 SIGNED_KEYS = re.compile(r"_(left|right)$|\.encoder\.streaming\.")
@@ -28,6 +30,10 @@ def write_gguf(contents: Contents, quant: str, path: Path) -> None:
     metadata: dict[str, Any] = contents.metadata | {"general.file_type": QUANTS[quant].file_type}
     metadata.pop("general.alignment", None)  # the writer's own applies
     types = {name: storage_type(name, tensor.shape, QUANTS[quant]) for name, tensor in contents.tensors.items()}
+    # The digests come first in the file, so they are filled in last.
+    blanks, digests = [digest_entry(name, dtype, np.empty(0, np.uint8)) for name, dtype in types.items()], []
+    metadata.pop(DIGESTS_KEY, None)
+    metadata[DIGESTS_KEY] = blanks
     with closing(gguf.GGUFWriter(path, metadata.pop("general.architecture"))) as writer:
         for key, value in metadata.items():
             if value not in (None, "", []):  # the writer takes no empty values
@@ -38,9 +44,15 @@ def write_gguf(contents: Contents, quant: str, path: Path) -> None:
             writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, dtype)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
+        digests_end = path.stat().st_size
         writer.write_ti_data_to_file()
         for name, tensor in tqdm(contents.tensors.items(), f"Converting to {quant}", leave=False, disable=None):
-            writer.write_tensor_data(in_blocks(tensor.read(), types[name]))
+            writer.write_tensor_data(stored := in_blocks(tensor.read(), types[name]))
+            digests.append(digest_entry(name, types[name], stored).encode())
+    strings = b"".join(struct.pack("<Q", len(entry)) + entry for entry in digests)
+    with path.open("rb+") as file:
+        file.seek(digests_end - len(strings))
+        file.write(strings)
 
 
 def in_blocks(values: Array, dtype: str) -> Array:

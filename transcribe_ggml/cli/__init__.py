@@ -19,6 +19,7 @@ from .common import QUANT
 MOST_LANGUAGES_LISTED = 30
 # Each is imported only when it runs.
 COMMAND_MODULES = {"bench": "experiments", "compare": "experiments", **{n: n for n in ("live", "serve", "transcribe")}}
+COMMAND_MODULES["cache"] = "cache"
 
 
 class Commands(click.Group):

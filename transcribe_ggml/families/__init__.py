@@ -5,7 +5,7 @@ import pkgutil
 from functools import cache
 
 from ..errors import ModelError
-from ..ggml import GgufFile
+from ..ggml import GgufHeader
 from .base import Family
 
 
@@ -19,10 +19,10 @@ def families() -> list[type[Family]]:
     return [kind for kind in kinds if "architecture" in vars(kind)]
 
 
-def family_for(file: GgufFile) -> type[Family]:
+def family_for(file: GgufHeader) -> type[Family]:
     architecture = file.metadata.get("general.architecture")
     for family in families():
         if family.architecture == architecture:
             return family
     known = ", ".join(family.architecture for family in families())
-    raise ModelError(f"{file.path} holds a {architecture!r} model; the supported architectures are {known}")
+    raise ModelError(f"{file.name} holds a {architecture!r} model; the supported architectures are {known}")

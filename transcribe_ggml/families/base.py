@@ -46,7 +46,9 @@ class Checkpoint(Protocol):
     """A model as its publisher ships it."""
 
     config: dict[str, Any]
-    tensors: dict[str, Stored]
+
+    @property
+    def tensors(self) -> dict[str, Stored]: ...
 
     def read(self, *patterns: str) -> bytes:
         """The first file whose name matches."""

@@ -7,7 +7,8 @@ from .choice import choose_device
 from .convolution import depthwise_conv
 from .device import Device, devices
 from .forms import Forms
-from .gguf_file import GgufFile
+from .gguf_file import GgufFile, GgufHeader
+from .mapped import MappedFile
 from .native import Array
 from .ops import (
     concat,
@@ -35,9 +36,9 @@ from .tensor import Constant, Precomputed, Tensor, Variable, constant
 from .weights import Weights, derived
 
 __all__ = [
-    "KERNELS", "Array", "Backend", "Cache", "Constant", "Device", "Forms", "GgufFile", "Precomputed", "Span", "Tensor",
-    "Variable", "Weights", "after", "attend", "attention", "before_each_run", "choose_device", "concat", "constant",
-    "depthwise_conv", "derived", "devices", "floor", "gelu", "glu", "is_positive", "layer_norm", "likeliest", "linear",
-    "pad", "pick", "recording", "relu", "rms_norm", "rotary", "round_slots", "sigmoid", "silu", "softmax", "sqrt",
-    "tanh", "tap", "windows", "within",
+    "KERNELS", "Array", "Backend", "Cache", "Constant", "Device", "Forms", "GgufFile", "GgufHeader", "MappedFile",
+    "Precomputed", "Span", "Tensor", "Variable", "Weights", "after", "attend", "attention", "before_each_run",
+    "choose_device", "concat", "constant", "depthwise_conv", "derived", "devices", "floor", "gelu", "glu",
+    "is_positive", "layer_norm", "likeliest", "linear", "pad", "pick", "recording", "relu", "rms_norm", "rotary",
+    "round_slots", "sigmoid", "silu", "softmax", "sqrt", "tanh", "tap", "windows", "within",
 ]  # fmt: skip

@@ -17,6 +17,7 @@ from ..errors import DeviceError, GraphError
 from . import cpus, taps
 from .device import Device, cpu, free_and_total_memory, native_device
 from .forms import Forms
+from .mapped import MappedFile
 from .memory import DeviceMemory, HostMemory, Placed, converted
 from .native import Array, Pointer, ffi, lib, text
 from .packing import kernels_for
@@ -89,6 +90,7 @@ class Backend:
         self.overrides = forms or Forms()
         self.fallbacks: set[str] = set()  # the operations that the device lacked so far, and that ran on the CPU
         self.profile: Profile | None = None  # if set, each node is timed into it
+        self.files: list[MappedFile] = []  # which hold its weights
         self._host = Backend(cpu(), threads) if self.device.is_gpu else None  # for what a GPU lacks
         self._residents: weakref.WeakKeyDictionary[Resident, dict[str, Placed]] = weakref.WeakKeyDictionary()
         self._start()
@@ -124,6 +126,11 @@ class Backend:
             return size
         return size + -size % max(1, (1 << (size - 1).bit_length()) // (2 * steps))
 
+    def check_files(self) -> None:
+        """Raises if the weights have changed since they were verified."""
+        for file in self.files:
+            file.check()
+
     def _start(self) -> None:
         self._process, self._lock = os.getpid(), threading.Lock()
         self._native = lib.ggml_backend_dev_init(native_device(self.device), ffi.NULL)
@@ -154,8 +161,10 @@ class Backend:
         inputs = [np.ascontiguousarray(array, np.float32) for array in arrays]
         recording = taps.current.get() or taps.Recording()
         with self._lock:
+            self.check_files()
             plan = self._plan(function, tuple(array.shape for array in inputs), recording)
             outputs = self._compute(plan, inputs)
+            self.check_files()
         results = len(outputs) - len(plan.taps)
         recording.values.update(zip(plan.taps, outputs[results:], strict=True))
         return outputs[0] if plan.single else tuple(outputs[:results])

@@ -1,7 +1,6 @@
 """From a device's name to a device that is known to work."""
 
 import ctypes
-import hashlib
 import json
 import os
 import platform
@@ -9,6 +8,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from xxhash import xxh3_64_hexdigest
 
 from ..errors import DeviceError
 from ..files import atomic, cache_folder
@@ -65,16 +66,16 @@ def remembered(check: str, device: Device, *conditions: object) -> str:
     built = module_path(device.kind).stat()
     variables = sorted(item for item in os.environ.items() if item[0].startswith(("GGML_", "VK_")))
     key = ascii((check, device, driver(device.kind), built.st_size, built.st_mtime_ns, variables, conditions))
-    path = cache_folder() / "devices" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.txt"
-    with suppress(OSError, ValueError):
-        return path.read_text("utf-8")
+    path = cache_folder() / "devices" / f"{xxh3_64_hexdigest(key.encode())}.json"
+    with suppress(OSError, ValueError):  # in JSON, so that an emptied file does not pass for "no fault"
+        return str(json.loads(path.read_bytes()))
     if key not in verdicts:
         verdicts[key], is_lasting = checked(check, device)
         with suppress(OSError):
             if is_lasting:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with atomic(path) as partial:
-                    partial.write_text(verdicts[key], "utf-8")
+                    partial.write_text(json.dumps(verdicts[key]), "utf-8")
     return verdicts[key]
 
 

@@ -1,15 +1,13 @@
 """Reads GGUF files with ggml's own parser, and maps their tensors without copying."""
 
-import mmap
 import os
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ..errors import ModelError
 from . import quants
 from .convolution import Pointwise
+from .mapped import MappedFile
 from .native import Pointer, ffi, lib, text
 from .tensor import Constant
 
@@ -26,19 +24,25 @@ C_TYPES = {
 }
 
 
-class GgufFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.stored_shapes: dict[str, tuple[int, ...]] = {}
+class TensorInfo(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    start: int  # in the file
+    size: int  # in bytes
+
+
+class GgufHeader:
+    """The metadata, and where each tensor lies. `name` is what errors call the file."""
+
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        self.path, self.name = path, name or str(path)
         try:
             with path.open("rb") as file:
                 if file.read(len(MAGIC)) != MAGIC:
-                    raise ModelError(f"{path} is not a GGUF file; give a model's name, its folder or a .gguf file")
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                self._bytes = np.frombuffer(self._map, np.uint8)
-                self.stat = os.fstat(file.fileno())
+                    raise ModelError(f"{self.name} is not a GGUF file; give a model's name, its folder or a .gguf file")
+                self.size = os.fstat(file.fileno()).st_size
         except OSError as error:
-            raise ModelError(f"cannot read {path}: {error.strerror}") from error
+            raise ModelError(f"cannot read {self.name}: {error.strerror}") from error
         descriptions = ffi.new("struct ggml_context **")
         header = lib.gguf_init_from_file(os.fsencode(path), {"no_alloc": True, "ctx": descriptions})
         if not header:
@@ -47,41 +51,47 @@ class GgufFile:
             self.metadata = {
                 text(lib.gguf_get_key(header, i)): value(header, i) for i in range(lib.gguf_get_n_kv(header))
             }
-            self.tensors = self._tensors(header, descriptions[0])
+            self.infos = self._infos(header, descriptions[0])
         finally:
             lib.gguf_free(header)
             lib.ggml_free(descriptions[0])
 
-    def release_pages(self) -> None:
-        """Stops counting what was read so far as this process's memory. It is mapped again when next used."""
-        if hasattr(mmap, "MADV_DONTNEED"):
-            self._map.madvise(mmap.MADV_DONTNEED)
+    def _damaged(self) -> ModelError:
+        return ModelError(f"{self.name} is cut off or damaged; download or convert it again")
+
+    def _infos(self, header: Pointer, descriptions: Pointer) -> dict[str, TensorInfo]:
+        infos: dict[str, TensorInfo] = {}
+        node = lib.ggml_get_first_tensor(descriptions)
+        while node:
+            name, dtype = text(lib.ggml_get_name(node)), text(lib.ggml_type_name(node.type)).lower()
+            start = lib.gguf_get_data_offset(header) + lib.gguf_get_tensor_offset(header, len(infos))
+            size = lib.ggml_nbytes(node)
+            if not 0 < size <= self.size - start or name in infos:
+                raise self._damaged()
+            if not quants.holds_floats(dtype):
+                raise ModelError(f"{self.name} stores {name} as {dtype}, which no speech model uses; convert it again")
+            infos[name] = TensorInfo(tuple(node.ne)[: lib.ggml_n_dims(node)][::-1], dtype, start, size)
+            node = lib.ggml_get_next_tensor(descriptions, node)
+        return infos
+
+
+class GgufFile(GgufHeader):
+    """With its tensors, which are views of the mapped file."""
+
+    def __init__(self, file: Path | MappedFile, name: str | None = None) -> None:
+        super().__init__(file if isinstance(file, Path) else file.path, name)
+        self.mapped = MappedFile(file) if isinstance(file, Path) else file
+        self.tensors = {name: self._tensor(*info) for name, info in self.infos.items()}
 
     @property
     def is_quantized(self) -> bool:
         return any(x.is_quantized for x in self.tensors.values())
 
-    def _damaged(self) -> ModelError:
-        return ModelError(f"{self.path} is cut off or damaged; download or convert it again")
-
-    def _tensors(self, header: Pointer, descriptions: Pointer) -> dict[str, Constant]:
-        tensors: dict[str, Constant] = {}
-        node = lib.ggml_get_first_tensor(descriptions)
-        while node:
-            name, dtype = text(lib.ggml_get_name(node)), text(lib.ggml_type_name(node.type)).lower()
-            start = lib.gguf_get_data_offset(header) + lib.gguf_get_tensor_offset(header, len(tensors))
-            end = start + lib.ggml_nbytes(node)
-            if not start < end <= self._bytes.size or name in tensors:
-                raise self._damaged()
-            if not quants.holds_floats(dtype):
-                raise ModelError(f"{self.path} stores {name} as {dtype}, which no speech model uses; convert it again")
-            shape = self.stored_shapes[name] = tuple(node.ne)[: lib.ggml_n_dims(node)][::-1]
-            # A pointwise convolution is a matrix, whatever axes of one follow.
-            is_matrix = len(shape) > 2 and max(shape[2:]) == 1 < shape[1]
-            stored = self._bytes[start:end]
-            tensors[name] = Pointwise(stored, shape[:2], dtype) if is_matrix else Constant(stored, shape, dtype)
-            node = lib.ggml_get_next_tensor(descriptions, node)
-        return tensors
+    def _tensor(self, shape: tuple[int, ...], dtype: str, start: int, size: int) -> Constant:
+        stored = self.mapped.data[start : start + size]
+        # A pointwise convolution is a matrix, whatever axes of one follow.
+        is_matrix = len(shape) > 2 and max(shape[2:]) == 1 < shape[1]
+        return Pointwise(stored, shape[:2], dtype) if is_matrix else Constant(stored, shape, dtype)
 
 
 def value(header: Pointer, key: int) -> Any:

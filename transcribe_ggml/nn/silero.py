@@ -3,8 +3,10 @@
 from functools import cached_property
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from .. import ggml
+from ..errors import ModelError
 from ..ggml import Array, Backend, Tensor, Weights
 from .layers import linear, lstm
 
@@ -12,6 +14,7 @@ WINDOW = 512  # samples for each probability
 CONTEXT, FRAME, HOP = 64, 256, 128
 WINDOWS_PER_RUN = 32
 STRIDES = (1, 2, 2, 1)
+WEIGHTS_DIGEST = "055cf0073578dad2"  # of the file that vendor/silero/pin.json names
 
 
 def convolution(w: Weights, x: Tensor, stride: int) -> Tensor:
@@ -30,7 +33,10 @@ class Vad:
 
         from safetensors.numpy import load
 
-        saved = load((resources.files("_transcribe_ggml") / "silero_vad_16k.safetensors").read_bytes())
+        data = (file := resources.files("_transcribe_ggml") / "silero_vad_16k.safetensors").read_bytes()
+        if xxh3_64_hexdigest(data) != WEIGHTS_DIGEST:
+            raise ModelError(f"{file} is damaged; install transcribe-ggml again")
+        saved = load(data)
         saved = {name: x.swapaxes(1, 2).reshape(len(x), -1) if x.ndim == 3 else x for name, x in saved.items()}
         saved["lstm.Wx"], saved["lstm.Wh"] = saved["lstm_cell.weight_ih"], saved["lstm_cell.weight_hh"]
         saved["lstm.bias"] = saved["lstm_cell.bias_ih"] + saved["lstm_cell.bias_hh"]

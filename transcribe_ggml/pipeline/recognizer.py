@@ -58,6 +58,7 @@ class Recognizer:
             sizes = [round(traits.chunk_seconds * SAMPLE_RATE) * (size >= TOO_SHORT) for size in sizes]
         for batch in batches(sizes, self.family):
             options = replace(self.options, expected=tuple(expected[index] for index in batch))
+            self.family.backend.check_files()
             results = self.family.recognize([clips[index].chunk.samples for index in batch], options)
             yield from ((index, results.pop(0)) for index in batch)
 

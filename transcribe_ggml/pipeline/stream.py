@@ -59,6 +59,7 @@ class NativeEngine:
         self.begun = False
 
     def feed(self, samples: Array, now: float, last: bool, more: bool) -> tuple[list[Word], list[Word]]:
+        self.family.backend.check_files()
         self.tokens += self.decoder.feed(samples, last)
         spelled = spell(self.tokens, self.family.tokenizer)
         words = timed(spelled, 0, self.family.frame_seconds, np.empty(0), now)
