@@ -20,6 +20,7 @@ from .process import INTERRUPTED, cause_of, interruptible, standard_streams
 MOST_LANGUAGES_LISTED = 30
 # Each is imported only when it runs.
 COMMAND_MODULES = {"bench": "experiments", "compare": "experiments", **{n: n for n in ("live", "serve", "transcribe")}}
+COMMAND_MODULES["cache"] = "cache"
 
 
 class Commands(click.Group):
