@@ -19,14 +19,18 @@ from transcribe_ggml.archives import Transcriber
 
 MODEL, HEAD, SECOND = os.environ["TEST_MODEL"], "192.0.2.1", "192.0.2.2"  # addresses that are kept for examples
 ADDRESS = f"{HEAD}:6379"
-START = [
-    sys.executable,
-    "-m",
-    "ray.scripts.scripts",
-    "start",
-    "--disable-usage-stats",
-    "--object-store-memory=90000000",
-]
+# To learn its own address, Ray looks up the route to a public DNS server. Its agents do not, if told that they are on a
+# single machine.
+RAY = """
+import os
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+
+os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+services.node_ip_address_from_perspective = lambda *_: os.environ["TEST_ADDRESS"]
+main()
+"""
+START = [sys.executable, "-c", RAY, "start", "--disable-usage-stats", "--object-store-memory=90000000"]
 NOTICE_A_LOST_NODE_SOON = {"initial_delay_ms": 0, "period_ms": 500, "timeout_ms": 1500, "failure_threshold": 3}
 
 # In Ray's workers, this notes which node opens each recording. One named crash.wav kills the worker, as a decoder's
@@ -59,6 +63,7 @@ def second_node():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:  # short, for its sockets' names
         # Without this file, Ray asks the clouds' metadata addresses where it runs, even with usage stats off.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        subprocess.run(["mount", "--bind", os.devnull, "/etc/resolv.conf"], check=True)  # no name server is asked
         Path(home, "sitecustomize.py").write_text(SITECUSTOMIZE)
         os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_DATA_USAGE_DISABLED="1", RAY_AUTH_TOKEN=secrets.token_hex())
         os.environ.update(
@@ -68,7 +73,9 @@ def second_node():
 
         unshare = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-        with subprocess.Popen([*unshare, "sh", "-e"], env=nodes | {"TEST_NODE": "second"}, **pipes) as second:
+        with subprocess.Popen(
+            [*unshare, "sh", "-e"], env=nodes | {"TEST_NODE": "second", "TEST_ADDRESS": SECOND}, **pipes
+        ) as second:
 
             def on_the_second(line):
                 print(f"{{ {line}; }} >&2; echo done", file=second.stdin)
@@ -84,7 +91,9 @@ def second_node():
             assert ip("route").split()[0] == "192.0.2.0/30" and len(ip("route").splitlines()) == 1
 
             head = ["--head", f"--node-ip-address={HEAD}", "--include-dashboard=false", f"--temp-dir={home}"]
-            subprocess.run([*START, *head, "--num-cpus=2"], env=nodes | {"TEST_NODE": "head"}, check=True)
+            subprocess.run(
+                [*START, *head, "--num-cpus=2"], env=nodes | {"TEST_NODE": "head", "TEST_ADDRESS": HEAD}, check=True
+            )
             on_the_second(shlex.join([*START, f"--address={ADDRESS}", f"--node-ip-address={SECOND}", "--num-cpus=1"]))
             yield second
             second.kill()
@@ -96,11 +105,35 @@ def opened_on(node):
     return [line.partition(" ")[2] for line in lines if line.startswith(node)]
 
 
+class Telling(Transcriber):
+    def __call__(self, batch):
+        return super().__call__(batch) | {"threads": [self.model._family.backend.threads] * len(batch["path"])}
+
+
+def test_map_batches(tmp_path):
+    import ray
+
+    sources = many(tmp_path, 5)
+    (tmp_path / "bad.wav").write_text("no sound")
+    ray.init(ADDRESS, runtime_env={"env_vars": {"PYTHONPATH": os.pathsep.join(sys.path)}})
+    files = ray.data.read_binary_files(str(tmp_path), include_paths=True)
+    pool = ray.data.ActorPoolStrategy(size=1)
+    dataset = files.map_batches(Telling, fn_constructor_args=[MODEL], batch_size=4, num_cpus=1, compute=pool)
+    rows, model = {Path(row["path"]): row for row in dataset.take_all()}, tg.load(MODEL)
+    for source in sources:
+        row, expected = rows.pop(source), model.transcribe(source)
+        assert (row["text"], row["error"], row["threads"], "bytes" in row) == (expected.text, "", 1, False)
+        assert tg.formats.from_json(row["transcript"]).text == expected.text
+    assert [row["error"].split()[0] for row in rows.values()] == [str(tmp_path / "bad.wav")]
+    ray.shutdown()
+
+
 def test_a_job_survives_a_lost_node_and_a_file_that_crashes_every_worker(tmp_path, second_node):
     top, output, hold = tmp_path / "in", tmp_path / "out", Path.home() / "hold"
     sources = [*many(top, 100), record(top / os.fsdecode(b"caf\xe9.wav"))]
     record(top / "crash.wav", 0.9)
     (top / "bad.mp3").write_text("no sound")
+    (Path.home() / "opened").unlink(missing_ok=True)
     hold.touch()
     arguments = [top, "-o", output, "-f", "json", "-m", MODEL, "-t", "1", "--ray", ADDRESS]
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as job:
@@ -136,25 +169,3 @@ def test_a_model_that_the_workers_cannot_load_ends_the_job(tmp_path):
     status, report = command(record(tmp_path / "a.wav"), "-o", tmp_path, "-m", model, "--ray", ADDRESS)
     assert status == 1
     assert report.splitlines()[-1].startswith(f"Error: the job failed on the cluster: {model} is cut off"), report
-
-
-class Telling(Transcriber):
-    def __call__(self, batch):
-        return super().__call__(batch) | {"threads": [self.model._family.backend.threads] * len(batch["path"])}
-
-
-def test_map_batches(tmp_path):
-    import ray
-
-    sources = many(tmp_path, 5)
-    (tmp_path / "bad.wav").write_text("no sound")
-    ray.init(ADDRESS, runtime_env={"env_vars": {"PYTHONPATH": os.pathsep.join(sys.path)}})
-    files = ray.data.read_binary_files(str(tmp_path), include_paths=True)
-    pool = ray.data.ActorPoolStrategy(size=1)
-    dataset = files.map_batches(Telling, fn_constructor_args=[MODEL], batch_size=4, num_cpus=1, compute=pool)
-    rows, model = {Path(row["path"]): row for row in dataset.take_all()}, tg.load(MODEL)
-    for source in sources:
-        row, expected = rows.pop(source), model.transcribe(source)
-        assert (row["text"], row["error"], row["threads"], "bytes" in row) == (expected.text, "", 1, False)
-        assert tg.formats.from_json(row["transcript"]).text == expected.text
-    assert [row["error"].split()[0] for row in rows.values()] == [str(tmp_path / "bad.wav")]
