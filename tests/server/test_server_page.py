@@ -469,8 +469,8 @@ def test_a_language_that_the_model_lacks_gets_a_message(user):
 
 def test_a_result_names_its_model_and_is_transcribed_again_with_names_as_in_a_file(user, tiny, tmp_path):
     plain = tiny.transcribe(sentence())
-    first, second = [text.title() for text in dict.fromkeys(texts(plain)) if text.isalpha() and len(text) > 3][:2]
-    names = "\n".join(["# mine", *(f"Name{index}x" for index in range(1100)), f"{first}; {second}"])
+    name = max(filter(str.isalpha, texts(plain)), key=len).title()
+    names = "\n".join(["# mine", *(f"Name{index}x" for index in range(1100)), f"Kowloon; {name}; Carpanedo"])
     (tmp_path / "names.txt").write_text(names, "utf-8")
     expected = tiny.transcribe(sentence(), vocabulary=tg.formats.read_vocabulary(tmp_path / "names.txt"))
     assert expected.text != plain.text
