@@ -57,6 +57,12 @@ def isolated_cache(scratch_cache):
         yield
 
 
+@pytest.fixture(name="cache")
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture(scope="session", autouse=True)
 def auto_means_cpu():
     """The tolerances are the CPU's. test_gpu.py asks for each GPU by name."""

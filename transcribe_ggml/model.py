@@ -14,6 +14,7 @@ from .audio.recording import Recording, Source, recording_of
 from .checkpoints.cache import ModelCache
 from .checkpoints.packed import map_packed_weights
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases, open_gguf
+from .checkpoints.verify import check_settings
 from .decoding.search import Decoding
 from .decoding.vocabulary import Vocabulary
 from .errors import AudioError, BatchError, ModelError
@@ -298,9 +299,10 @@ def checked_family(file: GgufFile, dry_run: DryRun) -> Family:
     """Goes through the motions of a transcription, so that whatever a file lacks shows now."""
     kind = family_for(file)
     try:
+        check_settings(file.metadata)
         family = kind(file, dry_run)
         family.recognize([np.zeros(TOO_SHORT, np.float32)], Options())
-    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ModelError(f"{file.name} is not a whole {kind.architecture} model: {cause}; convert it again") from error
     return family

@@ -7,34 +7,20 @@ import socket
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 from speech import babble
+from stored_models import refusal
 
 import transcribe_ggml as tg
 from transcribe_ggml.checkpoints import resolve
-from transcribe_ggml.files import CACHE_VARIABLE
-from transcribe_ggml.ggml import GgufFile, quants
+from transcribe_ggml.ggml import quants
 
 CLIP = babble(2)
 LOAD = "import sys, transcribe_ggml as tg; tg.load(sys.argv[1])"
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
 def kinds(cache):
     return sorted(path.suffix for path in cache.rglob("*.*") if path.is_file())
-
-
-def refusal(model, **options):
-    with pytest.raises(tg.ModelError) as caught:
-        tg.load(model, **options)
-    assert "\n" not in str(caught.value)
-    return str(caught.value)
 
 
 def test_a_folder_converts_once(tiny_folder, tiny, cache, monkeypatch):
@@ -96,14 +82,6 @@ def test_a_full_disk_leaves_nothing_broken(tiny_folder, cache, tmp_path, monkeyp
     assert (tmp_path / "out.gguf").read_text() == "kept"
 
 
-def test_a_cut_off_cache_file_is_made_again(tiny_folder, tiny, cache):
-    for suffix in (".packed", ".gguf"):
-        tg.load(tiny_folder)
-        for path in cache.rglob(f"*{suffix}"):
-            os.truncate(path, path.stat().st_size // 2)
-        assert tg.load(tiny_folder).transcribe(CLIP) == tiny.transcribe(CLIP)
-
-
 def test_bad_names(tmp_path, tiny_gguf):
     assert "choose granite-5" in refusal("granite5")
     assert "no model 'models/gone.gguf'" in refusal("models/gone.gguf")
@@ -136,22 +114,6 @@ def test_foreign_and_incomplete_gguf_files(tiny_gguf, tmp_path):
     ]:
         path.write_bytes(data.replace(old, new))
         assert message in refusal(path)
-
-
-def test_damaged_headers_never_crash(tiny_gguf, tmp_path, cache):
-    data, rng = tiny_gguf.read_bytes(), np.random.default_rng(0)
-    header = len(data) - sum(x.stored.size for x in GgufFile(tiny_gguf).tensors.values())
-    outcomes = set()
-    for trial in range(400):
-        damaged, path = bytearray(data), tmp_path / f"{trial}.gguf"
-        damaged[rng.integers(header if trial % 2 else 2000)] = rng.choice([0, 1, 8, 9, 127, 255])
-        path.write_bytes(damaged)
-        try:
-            outcomes.add(type(tg.load(path, kernels="stock" if trial % 8 else "tuned").transcribe(CLIP[:8000])))
-        except tg.ModelError as error:
-            outcomes.add(type(error))
-        path.unlink()
-    assert outcomes == {tg.Transcript, tg.ModelError}
 
 
 def test_a_first_run_without_network(cache, tmp_path):

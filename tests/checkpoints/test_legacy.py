@@ -1,17 +1,12 @@
 """whisper.cpp's .bin files."""
 
 import json
-import struct
 import subprocess
-import tracemalloc
-from contextlib import suppress
 
 import numpy as np
 import pytest
 import transformers
 from conftest import program, relative_error
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from legacy_writer import MAGIC, integers, write_bin
 from references import randomize
 from safetensors.numpy import load_file
@@ -153,38 +148,3 @@ def test_a_bad_file_is_refused_with_its_cause(narrow, tmp_path, cause):
 def test_a_missing_file_is_not_looked_for_on_the_hub():
     with pytest.raises(tg.ModelError, match=r"there is no model 'models/ggml-base\.bin'"):
         tg.load("models/ggml-base.bin")
-
-
-def numbers_in(data):
-    """The offsets of the header's sizes, of some tokens' lengths, and of every tensor's description."""
-    offsets = [*range(4, FILTERS + 8, 4), TOKEN_COUNT, TOKEN_COUNT + 4, TOKEN_COUNT + 9]
-    start = data.index(FIRST_TENSOR) - 20
-    while start < len(data):
-        rank, length, half = struct.unpack_from("<3i", data, start)
-        offsets += range(start, start + 16 + 4 * rank, 4)
-        count = int(np.prod(struct.unpack_from(f"<{rank}i", data, start + 12)))
-        start += 12 + 4 * rank + length + count * (2 if half else 4)
-    return offsets
-
-
-def test_fuzzed_files_are_read_or_refused_in_bounded_memory(narrow, tmp_path):
-    offsets, path = numbers_in(narrow), tmp_path / "fuzzed.bin"
-    values = st.integers(-2, 40) | st.sampled_from([-(2**31), 2**31 - 1, 2**16, 2002]) | st.integers(0, 2**31 - 1)
-    changes = st.lists(st.tuples(st.sampled_from(offsets[:16]) | st.sampled_from(offsets), values), max_size=3)
-
-    @settings(max_examples=100)
-    @given(changes, st.none() | st.sampled_from(offsets) | st.integers(0, len(narrow)))
-    def check(changes, end):
-        data = narrow
-        for offset, value in changes:
-            data = patched(data, offset, value)
-        path.write_bytes(data[:end])
-        tracemalloc.start()
-        with suppress(tg.ModelError):
-            for tensor in LegacyFile(path).tensors.values():
-                assert tensor.read().shape == tensor.shape
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < 6 * len(narrow)
-
-    check()

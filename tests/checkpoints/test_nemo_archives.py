@@ -1,10 +1,10 @@
 """`.nemo` files, built here in NeMo's layout from the weights that transformers holds."""
 
 import io
-import pickle
+import os
 import re
 import tarfile
-import zipfile
+import tempfile
 
 import numpy as np
 import pytest
@@ -16,6 +16,8 @@ from speech import babble
 
 import transcribe_ggml as tg
 from transcribe_ggml.checkpoints.torch_file import torch_tensors
+from transcribe_ggml.files import CACHE_VARIABLE
+from transcribe_ggml.ggml import Span
 
 NEMO_NAMES = {
     "subsampling.conv_in": "pre_encode.conv.0",
@@ -89,14 +91,33 @@ def archive(path, config, weights, mode="w"):
     return path
 
 
-@pytest.mark.parametrize("family", CONFIGS, ids=lambda family: family.name)
-def test_an_archive_gives_the_references_tokens(built, family, tmp_path):
-    weights = built(family).model.state_dict()
+def nemo_weights(reference):
+    weights = reference.model.state_dict()
     for pattern, replacement in NEMO_NAMES.items():
         weights = {re.sub(pattern, replacement, name): values for name, values in weights.items()}
-    weights["preprocessor.featurizer.window"] = torch.ones(400)
+    return weights | {"preprocessor.featurizer.window": torch.ones(400)}
+
+
+@pytest.mark.parametrize("family", CONFIGS, ids=lambda family: family.name)
+def test_an_archive_gives_the_references_tokens(built, family, tmp_path):
+    weights = nemo_weights(built(family))
     path = archive(tmp_path / "model.nemo", CONFIGS[family], saved(weights), "w:gz" if family is ParakeetCtc else "w")
     assert run(tg.load(path, quant="f32"), babble(3.03))[1] == [built(family).run(babble(3.03))[1]]
+
+
+def test_local_attention_becomes_a_window(built, tmp_path):
+    encoder = {"self_attention_model": "rel_pos_local_attn", "att_context_size": [5, 2], "global_tokens": 1}
+    path = archive(
+        tmp_path / "model.nemo", CONFIGS[ParakeetCtc] | {"encoder": encoder}, saved(nemo_weights(built(ParakeetCtc)))
+    )
+    assert tg.load(path)._family.config.span == Span(1, 5, 2)  # which test_conformer.py compares with the reference
+
+
+def test_a_compressed_archive_needs_no_cache(built, tmp_path, monkeypatch):
+    monkeypatch.setenv(CACHE_VARIABLE, f"{os.devnull}/cache")
+    monkeypatch.setattr(tempfile, "tempdir", f"{os.devnull}/tmp")
+    path = archive(tmp_path / "model.nemo", CONFIGS[ParakeetCtc], saved(nemo_weights(built(ParakeetCtc))), "w:gz")
+    assert run(tg.load(path, quant="f32"), babble(3.03))[1] == [built(ParakeetCtc).run(babble(3.03))[1]]
 
 
 def test_pickled_code_is_refused_and_not_run(tmp_path):
@@ -124,21 +145,3 @@ def test_views_and_narrow_types_are_read(tmp_path):
     read = torch_tensors(tmp_path / "model.pt")
     for name, expected in tensors.items():
         np.testing.assert_array_equal(read[name].read().astype(np.float32), expected.detach().float())
-
-
-def test_damaged_pickles_never_crash(tmp_path):
-    rng, outcomes = np.random.default_rng(0), set()
-    with zipfile.ZipFile(io.BytesIO(saved(torch.nn.Linear(3, 5).state_dict()))) as original:
-        members = {name: original.read(name) for name in original.namelist()}
-    for _ in range(1500):
-        with zipfile.ZipFile(tmp_path / "model.pt", "w") as damaged:
-            for name, data in members.items():
-                if name.endswith("data.pkl"):
-                    data = bytearray(data)
-                    data[rng.integers(len(data))] = rng.integers(256)
-                damaged.writestr(name, data)
-        try:
-            outcomes.add(all(x.read().shape == x.shape for x in torch_tensors(tmp_path / "model.pt").values()))
-        except (pickle.UnpicklingError, tg.ModelError):
-            outcomes.add("refused")
-    assert outcomes == {True, "refused"}

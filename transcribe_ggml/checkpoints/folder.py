@@ -208,7 +208,7 @@ def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except DAMAGE + ARCHIVE_DAMAGE as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else "".join(str(error).splitlines()[:1])
         raise ModelError(f"cannot convert {name}: {cause}; check that the checkpoint is whole") from error
 
 
@@ -230,5 +230,7 @@ def publishers_contents(source: Path | str, known: Alias | None = None) -> Itera
             )
             general = {"general.architecture": family.architecture, "general.name": Path(name).name}
             metadata = general | described(card, known) | contents.metadata
+        if known and known.languages == ("en",):  # a distilled Whisper keeps the tokens of languages that it has lost
+            metadata["general.languages"] = ["en"]
         tensors = respelled(contents.tensors, family.spellings)
         yield Contents(metadata, {n: Stored(x.shape, partial(checked_read, name, n, x)) for n, x in tensors.items()})

@@ -18,6 +18,7 @@ from .digests import file_digest, forget_expired
 from .layout import checkpoint_files
 from .legacy import is_legacy
 from .quantize import DEFAULT_QUANT, QUANTS, quant_name
+from .verify import VerifiedTensors
 
 DEFAULT_MODEL = "granite-5"
 CONVERTER_VERSION = 2  # raise it whenever the same checkpoint would convert to other bytes
@@ -94,7 +95,6 @@ def cached_quants(alias: Alias) -> list[str]:
 
 def write(source: Path | str, quant: str, path: Path) -> None:
     from .folder import publishers_contents
-    from .verify import VerifiedTensors
     from .write import write_gguf
 
     if isinstance(source, Path) and is_gguf(source):
@@ -111,8 +111,6 @@ def write(source: Path | str, quant: str, path: Path) -> None:
 
 def copy(source: Path, path: Path) -> None:
     """A user's file is never mapped, since they may overwrite it. Its copy is verified, once."""
-    from .verify import VerifiedTensors
-
     with source.open("rb") as original, path.open("wb") as out:
         shutil.copyfileobj(original, out, HUGE_PAGE)
     tensors = VerifiedTensors(GgufHeader(path, str(source)))

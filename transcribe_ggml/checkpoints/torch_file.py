@@ -57,7 +57,7 @@ class TensorUnpickler(pickle._Unpickler):  # the C one allocates whatever a dama
             return lambda tensor, *_: tensor
         if module == "torch" and name in STORAGE_TYPES:
             return name
-        raise pickle.UnpicklingError(f"it holds {module}.{name}, which is not a tensor and will not be run")
+        raise pickle.UnpicklingError(f"it holds {f'{module}.{name}'!r:.80}, which is not a tensor and will not be run")
 
     def persistent_load(self, identifier: Any) -> Storage:
         _, kind, key, *_ = identifier

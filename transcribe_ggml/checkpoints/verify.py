@@ -1,6 +1,8 @@
 """Tells damaged weights from whole ones: by their digests, or else by what no trained model holds."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -13,6 +15,14 @@ PAGE = 4096
 SHORTEST_HOLE, FEWEST_ROWS = 2 * PAGE, 4  # in bytes and in rows; a dead unit's row is zeros but for a few values
 SLACK = 32  # bytes of the next row that may be zero by chance
 CHECKED_BYTES = 1 << 20  # at a time
+# By a key's last word: sizes that a family allocates or loops by before any tensor's shape can contradict them.
+LARGEST_SIZES = {
+    **dict.fromkeys(("n_layers", "n_heads", "max_symbols", "lfr_m", "lfr_n"), 1 << 8),
+    **dict.fromkeys(("num_mels", "window_size", "context_size", "conv_context_left", "conv_context_right"), 1 << 10),
+    **dict.fromkeys(("n_fft", "win_length", "hop_length", "att_context_left", "att_context_right"), 1 << 13),
+    "att_context_size_choices": 1 << 13,
+    "max_position_embeddings": 1 << 24,
+}
 
 
 def digest_entry(name: str, dtype: str, stored: Array) -> str:
@@ -20,7 +30,18 @@ def digest_entry(name: str, dtype: str, stored: Array) -> str:
 
 
 def damaged(source: str, tensor: str, fault: str) -> ModelError:
-    return ModelError(f"{source} is damaged: its tensor {tensor} {fault}; download or copy it again")
+    return ModelError(f"{source} is damaged: its tensor {tensor!r} {fault}; download or copy it again")
+
+
+def check_settings(metadata: Mapping[str, Any]) -> None:
+    """Raises ValueError for a setting that no model has."""
+    for key, value in metadata.items():
+        if largest := key.startswith("stt.") and LARGEST_SIZES.get(key.rpartition(".")[2]):
+            is_possible = all(type(n) is int and n <= largest for n in (value if isinstance(value, list) else [value]))
+        else:
+            is_possible = not (key.startswith("stt.") and isinstance(value, float) and math.isnan(value))
+        if not is_possible:
+            raise ValueError(f"its {key!r} is {value!r:.40}")
 
 
 def zero_runs(data: Array) -> Iterator[tuple[int, int]]:

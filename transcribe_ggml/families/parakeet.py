@@ -224,7 +224,9 @@ def from_nemo(checkpoint: Checkpoint) -> dict[str, Any]:
     config = checkpoint.config
     encoder, decoding = config["encoder"], config.get("decoding") or {}
     chunked = encoder.get("att_context_style") == "chunked_limited"
-    if encoder["self_attention_model"] != "rel_pos" or bool(encoder.get("causal_downsampling")) != chunked:
+    # Local attention is a window of att_context_size. As in transcribe.cpp, it has no global tokens.
+    is_relative = encoder["self_attention_model"] in ("rel_pos", "rel_pos_local_attn")
+    if not is_relative or encoder.get("global_attn_separate") or bool(encoder.get("causal_downsampling")) != chunked:
         raise ValueError("only rel_pos attention is implemented, in chunks exactly where subsampling is causal")
     conv = encoder.get("conv_context_size") or (-1, -1)
     conv = (encoder["conv_kernel_size"] - 1, 0) if conv == "causal" else conv

@@ -22,6 +22,7 @@ from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Sto
 from .generating import Odds, generated, language_changes, likeliest_language, open_session
 
 FFT_SIZE, HOP, FLOOR_DECADES = 400, 160, 8
+ENGLISH_ONLY_TOKENS = 51864
 SHORTEST_WINDOW = 8  # seconds, for chunks to overlap in
 SURELY_SPEECH = 0.1  # a larger no-speech probability calls for a second opinion
 SIZES = {"tiny": 38e6, "base": 73e6, "small": 242e6, "medium": 764e6}
@@ -133,6 +134,8 @@ class Whisper(Family):
         # The languages follow the start, and these come between them and no_timestamps.
         self.translate, self.transcribe, _, self.previous, self.no_speech = self.no_timestamps + np.arange(-5, 0)
         self.is_multilingual = len(self.languages) > 1
+        # A model that was distilled to English from a multilingual one still wants the language in its prompt.
+        self.names_language = self.is_multilingual or text.classes > ENGLISH_ONLY_TOKENS
         # Those with a pruned decoder, turbo and the distilled ones, would answer in the spoken language.
         self.translates = self.is_multilingual and text.layers >= self.layers
         self.non_speech: list[int] = own("suppress_tokens", [])
@@ -168,7 +171,7 @@ class Whisper(Family):
 
     def prompt(self, context: Sequence[int], language: str, options: Options) -> list[int]:
         task = self.translate if options.translate else self.transcribe
-        settings = [self.start + 1 + list(LANGUAGE_NAMES).index(language), task] if self.is_multilingual else []
+        settings = [self.start + 1 + list(LANGUAGE_NAMES).index(language), task] if self.names_language else []
         return [*[self.previous] * bool(context), *context, self.start, *settings, self.no_timestamps]
 
     def filters(self, options: Options) -> Filters:
@@ -214,7 +217,7 @@ class Whisper(Family):
         described = describe_tokenizer(json.loads(checkpoint.read("tokenizer.json")))
         tokenizer, pieces = Tokenizer(described), described["tokenizer.ggml.tokens"]
         start, no_timestamps = pieces.index("<|startoftranscript|>"), pieces.index("<|notimestamps|>")
-        is_multilingual = generation.get("is_multilingual", config["vocab_size"] != 51864)
+        is_multilingual = generation.get("is_multilingual", config["vocab_size"] != ENGLISH_ONLY_TOKENS)
         common = {"d_model": config["d_model"], "activation": "gelu"}
         metadata = {
             "general.languages": list(LANGUAGE_NAMES)[: no_timestamps - start - 6 if is_multilingual else 1],

@@ -69,7 +69,7 @@ class GgufHeader:
             if not 0 < size <= self.size - start or name in infos:
                 raise self._damaged()
             if not quants.holds_floats(dtype):
-                raise ModelError(f"{self.name} stores {name} as {dtype}, which no speech model uses; convert it again")
+                raise ModelError(f"{self.name} stores {name!r} as {dtype}, which no speech model uses")
             infos[name] = TensorInfo(tuple(node.ne)[: lib.ggml_n_dims(node)][::-1], dtype, start, size)
             node = lib.ggml_get_next_tensor(descriptions, node)
         return infos
