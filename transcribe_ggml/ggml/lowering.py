@@ -48,7 +48,7 @@ class Lowering(ABC):
         stores = {x: x.assigned for x in order if isinstance(x, Variable) and x.assigned}
         order += in_order(stores.values(), set(order))
         self.uses = Counter([*outputs, *stores.values(), *(source for x in order for source in x.inputs)])
-        self.visit(order)
+        self.visit(self.optimized(order))
         sources = [self.node(x) for x in inputs]
         # Outputs are copies, because the allocator would reuse the memory under a view.
         results = [self.call(lib.ggml_cont, self.node(x)) for x in outputs]
@@ -70,6 +70,10 @@ class Lowering(ABC):
     def description_bytes(self) -> int:
         """Roughly: its contexts, the graph's tables, and what Python holds for each node."""
         return (2 * self.nodes + NODES_PER_CONTEXT) * TENSOR_BYTES
+
+    def optimized(self, order: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The tensors that are left to lower after any passes over the graph."""
+        return order
 
     def visit(self, order: Sequence[Tensor]) -> None:
         for x in order:

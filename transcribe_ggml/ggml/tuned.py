@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,27 +11,23 @@ from .cache import Cache, cache_of
 from .convolution import Pointwise
 from .device import Device
 from .forms import Forms
+from .fusion import ACTIVATIONS, Fusion, fuse
 from .lowering import FLOAT_BYTES
 from .native import Pointer, ffi, ggml_shape, lib
 from .packing import kernels_for, pack, shift_of
 from .stock import StockLowering
 from .tensor import Constant, Shape, Tensor, constant
 
-ACTIVATIONS = {name: getattr(lib, f"TG_{name.upper()}") for name in ("relu", "silu", "gelu", "sigmoid", "tanh", "glu")}
 ALL_THREADS = -1
 
 
 @dataclass
 class Kernel:
-    """A node that is not in the graph yet, so that the operation after it can still be folded into it."""
+    """A node that is not in the graph yet, so that a matmul after it can still ask for its results as int8."""
 
     name: str
     sources: list[Pointer]
     options: dict[str, Any] = field(default_factory=dict)
-    stage: int = 0  # of the last thing folded in, by the order below
-
-
-ACTIVATION, SCALE, RESIDUAL = 1, 2, 3
 
 
 class TunedLowering(StockLowering):
@@ -39,14 +35,33 @@ class TunedLowering(StockLowering):
         super().__init__(resident, device, overrides)
         self.kernels, self.threads = kernels_for(device.instruction_set), threads
         self.quantized_nodes: dict[tuple[Tensor, bool], Pointer] = {}
+        self.fusions: dict[Tensor, Fusion] = {}
+
+    def optimized(self, order: Sequence[Tensor]) -> Sequence[Tensor]:
+        self.fusions = fuse(order, self.uses, self.kernel_name)
+        inner = {step.source for fusion in self.fusions.values() for step in fusion.steps}
+        return [x for x in order if x not in inner]
+
+    def kernel_name(self, x: Tensor) -> str:
+        """Its operation, or the kernel that serves several. Empty where our kernel for it must not be used."""
+        if self.is_overridden(x):
+            return ""
+        if x.op == "linear":
+            weight = x.inputs[1]
+            return "linear" if isinstance(weight, Constant) and (weight.packed or weight.is_quantized) else ""
+        return "activation" if x.op in ACTIVATIONS and x.op != "glu" else x.op.replace("rms_norm", "layer_norm")
 
     def lower(self, x: Tensor) -> Any:
-        if self.is_overridden(x):
-            return getattr(StockLowering, f"lower_{x.op}")(self, x, *x.inputs, *x.options)
-        if kernel := self.folded(x):
+        if fusion := self.fusions.get(x):
+            kernel = self.lower(fusion.head)
+            for step in fusion.steps:
+                kernel.options |= step.options
+                kernel.sources += [self.dense(step.operand)] if step.operand else []
             return kernel
-        if x.op in ACTIVATIONS and x.op != "glu":
-            return Kernel("copy", [self.dense(x.inputs[0])], {"activation": ACTIVATIONS[x.op]}, ACTIVATION)
+        if not (name := self.kernel_name(x)):
+            return getattr(StockLowering, f"lower_{x.op}")(self, x, *x.inputs, *x.options)
+        if name == "activation":
+            return Kernel("copy", [self.dense(x.inputs[0])], {"activation": ACTIVATIONS[x.op]})
         return super().lower(x)
 
     def is_overridden(self, x: Tensor) -> bool:
@@ -57,31 +72,6 @@ class TunedLowering(StockLowering):
         if x.op == "depthwise_conv":
             return bool(asked.subsampling if x.ndim == 4 else asked.depthwise)
         return x.op in ("attention", "cache", "store", "attend") and bool(asked.attention or asked.kv_type)
-
-    def foldable(self, x: Any, stage: int, *names: str) -> Kernel | None:
-        kernel = self.values[x]
-        fits = isinstance(kernel, Kernel) and kernel.name in names and kernel.stage < stage and self.uses[x] == 1
-        if fits:
-            kernel.stage = stage
-        return kernel if fits else None
-
-    def folded(self, x: Tensor) -> Kernel | None:
-        """The kernel before `x`, now doing `x` as well, if it can."""
-        if x.op in ACTIVATIONS and (x.op != "glu" or x.shape[-1] % lib.TG_PANEL == 0):
-            hosts = ["linear"] if x.op == "glu" else ["linear", "depthwise_conv", "layer_norm"]
-            if kernel := self.foldable(x.inputs[0], ACTIVATION, *hosts):
-                kernel.options["activation"] = ACTIVATIONS[x.op]
-                return kernel
-        elif x.op == "affine" and x.options[1] == 0:
-            if kernel := self.foldable(x.inputs[0], SCALE, "linear"):
-                kernel.options["scale"] = x.options[0]
-                return kernel
-        elif x.op == "add" and all(term and term.shape == x.shape for term in x.inputs):
-            for residual, product in (x.inputs, x.inputs[::-1]):
-                if kernel := self.foldable(product, RESIDUAL, "linear"):
-                    kernel.sources.append(self.dense(residual))
-                    return kernel
-        return None
 
     def node(self, x: Any) -> Pointer:
         if isinstance(kernel := self.values.get(x), Kernel):
@@ -118,9 +108,7 @@ class TunedLowering(StockLowering):
             self.quantized_nodes[x, unshifted] = self.emit(kernel, x.shape, lib.GGML_TYPE_I8, (size,))
         return self.quantized_nodes[x, unshifted]
 
-    def lower_linear(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-        if not (isinstance(weight, Constant) and (weight.packed or weight.is_quantized)):
-            return super().lower_linear(out, x, weight, bias)
+    def lower_linear(self, out: Tensor, x: Tensor, weight: Any, bias: Tensor | None) -> Any:
         if weight.packed is None:
             weight.use_packed(pack(weight, self.device.instruction_set))
         if shift := shift_of(out):
@@ -138,9 +126,7 @@ class TunedLowering(StockLowering):
 
     def lower_binary(self, out: Tensor, a: Tensor, b: Tensor) -> Any:
         if out.op == "mul" and a.shape == b.shape:  # a gate, whose result can then leave as int8
-            kernel = self.foldable(a, SCALE, "copy") or Kernel("copy", [self.dense(a)], stage=SCALE)
-            kernel.sources.append(self.dense(b))
-            return kernel
+            return Kernel("copy", [self.dense(a), self.dense(b)])
         return super().lower_binary(out, a, b)
 
     def lower_softmax(self, out: Tensor, x: Tensor) -> Kernel:
