@@ -240,7 +240,7 @@ class Whisper(Family):
                 prev_sot_token_id=no_timestamps - 2,
                 no_timestamps_token_id=no_timestamps,
                 suppress_tokens=generation.get("suppress_tokens") or non_speech_tokens(tokenizer),
-                begin_suppress_tokens=[*tokenizer.encode(" "), start - 1],
+                begin_suppress_tokens=[tokenizer.ids[b" "], start - 1],
                 # A distilled or tuned checkpoint may keep the heads of layers that it no longer has.
                 alignment_heads=[
                     n

@@ -3,20 +3,21 @@
 import re
 from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import tokenizers
 
 NORMAL, CONTROL, BYTE = 1, 3, 6  # GGUF's token types
 CONTROL_PIECE = re.compile(r"<\|.*\|>|<(unk|pad|blank|/?s)>")
 BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
 LONGEST_TOKEN = 16  # characters, but for a few
-WORD = re.compile(r"'(?:s|t|re|ve|m|ll|d)| ?[^\W\d_]{1,64}| ?\d{1,64}| ?(?:[^\s\w]|_){1,64}|\s")
-# How language models split text before merging, by GGUF's name. Runs are bounded, as merging takes quadratic time.
-LETTERS, SYMBOLS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|(?:[^\r\n\w]|_)?[^\W\d_]{1,64}", r" ?(?:[^\s\w]|_){1,64}"
+# How a byte-level tokenizer splits text before merging, by GGUF's name. GPT-2's way is the default.
+LETTERS, SYMBOLS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+", r" ?[^\s\p{L}\p{N}]+"
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-WORDS = {
-    "qwen2": re.compile(rf"{LETTERS}|\d|{SYMBOLS}[\r\n]*|{SPACES}"),
-    "granite": re.compile(rf"{LETTERS}|\d{{1,3}}|{SYMBOLS}|{SPACES}"),
+SPLITS = {
+    "qwen2": rf"{LETTERS}|\p{{N}}|{SYMBOLS}[\r\n]*|{SPACES}",
+    "granite": rf"{LETTERS}|\p{{N}}{{1,3}}|{SYMBOLS}|{SPACES}",
 }
 
 # Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
@@ -29,7 +30,7 @@ class Tokenizer:
         self.pieces: list[str] = metadata["tokenizer.ggml.tokens"]
         self.types: list[int] = metadata.get("tokenizer.ggml.token_type") or [NORMAL] * len(self.pieces)
         self.byte_level = metadata["tokenizer.ggml.model"] == "gpt2"
-        self.word = WORDS.get(metadata.get("tokenizer.ggml.pre", ""), WORD)
+        self._metadata = metadata
         self._matched: tuple[str, list[int]] = "", []
         if len(self.types) != len(self.pieces) or not all(isinstance(piece, str) for piece in self.pieces):
             raise ValueError("its tokens do not match their types")
@@ -55,21 +56,36 @@ class Tokenizer:
         ranked = sorted(range(len(self.pieces)), key=lambda token: (self.types[token] != BYTE, -token))
         return {self.spelling(token): token for token in ranked}
 
+    @cached_property
+    def _encoder(self) -> "tokenizers.Tokenizer":
+        """It lacks the control tokens, so that no text gives one."""
+        from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+
+        ids = {piece: token for token, piece in enumerate(self.pieces) if not self.is_control(token)}
+        if stored := self._metadata.get("tokenizer.ggml.merges"):
+            merges = [(a, b) for a, b in (pair.split(" ") for pair in stored) if a in ids and b in ids and a + b in ids]
+        else:  # as in tiktoken and SentencePiece, the earlier token merges first
+            merges = [(x[:i], x[i:]) for x in ids for i in range(1, len(x)) if x[:i] in ids and x[i:] in ids]
+        encoder = Tokenizer(models.BPE(ids, merges, byte_fallback=not self.byte_level))
+        if self.byte_level:
+            split = SPLITS.get(self._metadata.get("tokenizer.ggml.pre", ""))
+            steps = [pre_tokenizers.Split(Regex(split), "isolated")] if split else []
+            encoder.pre_tokenizer = pre_tokenizers.Sequence(
+                [*steps, pre_tokenizers.ByteLevel(False, use_regex=not split)]
+            )
+        else:
+            encoder.normalizer = normalizers.Replace(" ", "▁")
+        return encoder
+
     def encode(self, text: str) -> tuple[int, ...]:
-        """Byte-pair encoding, where earlier tokens merge first. Empty if the text cannot be spelled. No text gives a
-        control token."""
-        parts = []
-        for part in map(str.encode, text):
-            parts += [part] if part in self.ids and not self.byte_level else [bytes([byte]) for byte in part]
-        while merges := [(self.ids[a + b], i) for i, (a, b) in enumerate(pairwise(parts)) if a + b in self.ids]:
-            _, i = min(merges)
-            parts[i : i + 2] = [parts[i] + parts[i + 1]]
-        return tuple(self.ids[part] for part in parts) if all(part in self.ids for part in parts) else ()
+        """Empty if the tokens cannot give all of the text."""
+        tokens = self.encode_text(text)
+        return tuple(tokens) if b"".join(map(self.spelling, tokens)) == text.encode(errors="replace") else ()
 
     def encode_text(self, text: str, most: int = 1 << 20) -> list[int]:
-        """The last `most` tokens of any text, with none across two words."""
-        words = self.word.findall(text[-LONGEST_TOKEN * most :].encode(errors="replace").decode())
-        return [token for word in words for token in self.encode(word)][-most:]
+        """The last `most` tokens of any text, without the characters that no token has."""
+        tail = text[-LONGEST_TOKEN * most :].encode(errors="replace").decode()
+        return list(self._encoder.encode(tail).ids[-most:])
 
     def matching(self, pattern: str | None) -> list[int]:
         """The tokens whose whole text matches a regular expression."""
@@ -81,10 +97,13 @@ class Tokenizer:
             matched = self._matched = pattern, sorted(token for text, token in texts if matches(text))
         return matched[1]
 
+    def is_control(self, token: int) -> bool:
+        return self.types[token] == CONTROL or bool(CONTROL_PIECE.fullmatch(self.pieces[token]))
+
     def spelling(self, token: int) -> bytes:
         """UTF-8, perhaps part of a character, with a leading space where a word starts. Empty for a control token."""
         piece = self.pieces[token]
-        if self.types[token] == CONTROL or CONTROL_PIECE.fullmatch(piece):
+        if self.is_control(token):
             return b""
         if self.byte_level:
             return piece.translate(FROM_BYTE_LEVEL).encode("latin-1", "ignore")
