@@ -10,9 +10,11 @@ from speech import babble
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.checkpoints.quantize import QUANTS
+from transcribe_ggml.checkpoints.resolve import open_gguf
 from transcribe_ggml.families.base import Options
 
 QUANT_ERROR = {"f32": 1e-4, "f16": 0.005, "bf16": 0.03, "q8_0": 0.06, "q6_k": 0.12, "q5_k_m": 0.2, "q4_k_m": 0.35}
+WEIGHT_ERROR = {"f32": 0, "f16": 5e-4, "bf16": 4e-3, "q8_0": 0.01, "q6_k": 0.03, "q5_k": 0.05, "q4_k": 0.1}
 PEER_OPTIONS = {"canary": {"language": "de"}, "fun_asr_nano": {"itn": "on"}}  # where its defaults are not ours
 
 
@@ -57,8 +59,11 @@ def test_a_batch_of_unequal_lengths_equals_its_clips_alone(reference, quant, ker
 def test_transcribe_cpp_loads_our_gguf(reference, quant, tmp_path):
     path, samples = tmp_path / "model.gguf", babble(3)
     tg.convert(reference.path, path, quant)
-    stored = {tensor.tensor_type.name.lower() for tensor in gguf.GGUFReader(path).tensors}
-    assert QUANTS[quant].matrices in stored
+    tensors, exact = (gguf.GGUFReader(file).tensors for file in (path, open_gguf(reference.path, "f32").path))
+    assert QUANTS[quant].matrices in {tensor.tensor_type.name.lower() for tensor in tensors}
+    for tensor, expected in zip(tensors, exact, strict=True):  # as ggml's own Python package reads them
+        dtype, values = tensor.tensor_type, gguf.dequantize(tensor.data, tensor.tensor_type)
+        assert relative_error(values, expected.data) <= WEIGHT_ERROR[dtype.name.lower()], tensor.name
     with transcribe_cpp.Model(path) as peer, peer.session(n_threads=1) as session:
         greedy = transcribe_cpp.WhisperRunOptions(temperature_inc=0) if reference.name == "whisper" else None
         theirs = session.run(samples, timestamps="none", family=greedy, **PEER_OPTIONS.get(reference.name, {})).text

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,8 +14,10 @@ from speech import RATE, SENTENCES, hiss, music, save, silence, speak, words
 from tokenizers import Tokenizer
 
 import transcribe_ggml as tg
+from transcribe_ggml.checkpoints.quantize import QUANTS
 from transcribe_ggml.checkpoints.resolve import open_gguf
 from transcribe_ggml.cli import main
+from transcribe_ggml.decoding import search
 from transcribe_ggml.families import generating
 from transcribe_ggml.families.whisper import non_speech_tokens
 from transcribe_ggml.text.spelling import Token, spell
@@ -35,6 +38,13 @@ def test_the_words_are_right_here_and_in_transcribe_cpp(name):
         assert (words(result.text), result.language) == (words(SENTENCES[1]), "en")
     with transcribe_cpp.Model(open_gguf(name).path) as peer, peer.session() as session:
         assert words(session.run(clip).text) == words(SENTENCES[1])
+
+
+@pytest.mark.parametrize("quant", [quant for quant in QUANTS if quant != "q8_0"])
+def test_transcribe_cpp_gives_the_right_words_from_the_other_quants(quant, tmp_path):
+    tg.convert("whisper-base", path := tmp_path / "model.gguf", quant)
+    with transcribe_cpp.Model(path) as peer, peer.session() as session:
+        assert words(session.run(speak(SENTENCES[1]), language="en").text) == words(SENTENCES[1])
 
 
 def test_a_long_recording_keeps_every_word_at_its_time(base):
@@ -69,8 +79,9 @@ def test_no_speech_gives_no_text(base, samples):
 
 
 def test_words_that_really_are_repeated_stay(base):
+    """The network writes the sentence once and ends. The review finds the rest missing, and retries it in halves."""
     said = words(base.transcribe(np.concatenate([speak("Open the window"), hiss(0.4, -70)] * 14)).text)
-    assert said.count("window") in (13, 14)  # rounding can make the model itself miscount
+    assert said.count("window") == 14
 
 
 def test_reaching_the_bound_on_tokens_cuts_the_chunk_and_loses_nothing(base, monkeypatch):
@@ -109,7 +120,15 @@ def test_the_rule_for_non_speech_tokens_gives_the_published_list(name):
     assert set(map(family.tokenizer.spelling, set(non_speech_tokens(family.tokenizer)) ^ set(published))) <= {b"}}}"}
 
 
-def test_the_command_translates_with_a_beam(tmp_path):
-    arguments = ["-m", "whisper-base", "--translate", "en", "--beam-size", "3", "--prompt", "A trip."]
-    result = CliRunner().invoke(main, [*arguments, str(save(speak(GERMAN, "de"), tmp_path / "rede.wav"))])
-    assert result.exit_code == 0 and "morning" in words(result.stdout)
+def test_the_command_translates_with_a_beam_and_a_prompt(base, tmp_path):
+    path, prompt = save(speak(GERMAN, "de"), tmp_path / "rede.wav"), "A trip."
+    arguments = ["-m", "whisper-base", "--translate", "en", "--beam-size", "3", "--prompt", prompt, "-f", "json"]
+    with mock.patch.object(search.Search, "advance", autospec=True, side_effect=search.Search.advance) as advance:
+        result = CliRunner().invoke(main, [*arguments, str(path)])
+    assert result.exit_code == 0
+    assert max(len(call.args[1]) for call in advance.call_args_list) == 3  # the rows of a step
+    prompted, bare = (
+        base.transcribe(path, translate=True, prompt=text, decoding=tg.Decoding(beam_size=3)) for text in (prompt, None)
+    )
+    assert "morning" in words(prompted.text)
+    assert result.stdout == tg.formats.render(prompted, "json") != tg.formats.render(bare, "json")

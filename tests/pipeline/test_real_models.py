@@ -165,7 +165,8 @@ def test_a_stream_that_is_behind_decodes_everything_once(granite, monkeypatch):
         settled = "".join(stream.feed(block, more=True).final for block in np.array_split(samples, 4))
         result = stream.finish()
     assert words(result.text) == words(" ".join(SENTENCES * 3))
-    assert result.text.startswith(settled) and len(settled) > 0.7 * len(result.text)
+    assert result.text.startswith(settled)
+    assert result.words[len(settled.split())].start >= result.duration - family.traits.chunk_seconds
     assert sum(clip.size for call in recognize.call_args_list for clip in call.args[0]) <= samples.size
     np.testing.assert_allclose(times(result)[:, 0], times(granite.transcribe(samples))[:, 0], atol=0.3)
 
