@@ -44,7 +44,7 @@ def as_steps(x: Tensor) -> Iterator[Step]:
         yield from (Step("residual", second, operand=first), Step("residual", first, operand=second))
 
 
-def fuse(order: Sequence[Tensor], uses: Mapping[Tensor, int], kernel: Callable[[Tensor], str]) -> dict[Tensor, Fusion]:
+def fuse(order: Sequence[Tensor], uses: Mapping[Any, int], kernel: Callable[[Tensor], str]) -> dict[Tensor, Fusion]:
     """Each chain of operations that one kernel can do, under its last. `kernel` names the one that a tensor gets."""
     fusions: dict[Tensor, Fusion] = {}
     for x in order:
