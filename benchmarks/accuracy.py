@@ -18,7 +18,7 @@ from whisper_normalizer.english import EnglishTextNormalizer
 import transcribe_ggml as tg
 from transcribe_ggml.audio import SAMPLE_RATE
 from transcribe_ggml.families.base import Options
-from transcribe_ggml.text.spelling import spell
+from transcribe_ggml.text.detokenize import detokenize
 from transcribe_ggml.transcript import joined as joined_words
 
 
@@ -132,7 +132,7 @@ def noise(model, args):
         for ratio in args.snr:
             rng = np.random.default_rng([args.seed, len(name), ratio + 100])
             noisy = [x + noises.at_level(make(x.size, rng), noises.level(x) - ratio) for x in clips[:50]]
-            bare = (spell(family.recognize([x], Options())[0].tokens, family.tokenizer) for x in noisy)
+            bare = (detokenize(family.recognize([x], Options())[0].tokens, family.tokenizer) for x in noisy)
             texts = [model.transcribe(x).text for x in noisy], [*map(joined_words, bare)]
             ours, theirs = (error_rate(references[:50], own) for own in texts)
             print(f"{name} at {ratio} dB SNR: WER {ours:.2f}, bare network {theirs:.2f}")

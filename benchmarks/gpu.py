@@ -143,7 +143,7 @@ def transcribe_cpp(name, folder, device):
 
 ENGINES = {
     "ours": ours,
-    "no-detector": ours_without_vad,
+    "no-vad": ours_without_vad,
     "transformers": transformers,
     "transcribe.cpp": transcribe_cpp,
 }

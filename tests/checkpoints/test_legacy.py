@@ -120,7 +120,7 @@ def retyped(data, code, version=2):
 
 
 REFUSALS = {
-    "Silero's speech detector": lambda _: MAGIC + integers(10) + b"silero-16k" + integers(6, 2, 0, 512, 64),
+    "Silero's VAD": lambda _: MAGIC + integers(10) + b"silero-16k" + integers(6, 2, 0, 512, 64),
     "a Parakeet model": lambda _: (
         MAGIC + integers(8192, 5000, 1024, 8, 24, 128, 1, 512, 8, 256, 9, 640, 2, 5, 10, 128, 257)
     ),

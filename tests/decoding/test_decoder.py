@@ -17,7 +17,7 @@ from references import Whisper
 from speech import babble
 
 import transcribe_ggml as tg
-from transcribe_ggml.decoding import Question, search
+from transcribe_ggml.decoding import Substitution, search
 from transcribe_ggml.decoding.alignment import align, boundaries
 from transcribe_ggml.decoding.search import Hypothesis, Task, before_repeating, is_looping
 from transcribe_ggml.decoding.vocabulary import Vocabulary, terms_in
@@ -63,7 +63,7 @@ def test_language_task_and_prompt_reach_the_decoder_as_in_transformers(reference
 def test_no_prompt_gives_a_control_token_or_overflows(reference, model, text):
     tokens = model._family.tokenizer.encode_text(text, 223)
     assert len(tokens) <= 223 and all(token < reference.ids["endoftext"] for token in tokens)
-    assert text.encode(errors="replace").endswith(b"".join(map(model._family.tokenizer.spelling, tokens)))
+    assert text.encode(errors="replace").endswith(b"".join(map(model._family.tokenizer.token_bytes, tokens)))
 
 
 def test_questions_get_the_references_likelihoods(reference, model):
@@ -73,8 +73,8 @@ def test_questions_get_the_references_likelihoods(reference, model):
     _, result = model._family.recognize([babble(1, 1), CLIP], options)
     own = [*(token.id for token in result.tokens), reference.ids["endoftext"]]
     spans = [(0, 1, 2), (3, 5, 1), (4, 5, 30), (9, 12, 20), (len(own) - 2, len(own) - 1, 3)]
-    questions = [Question(first, end, tuple(range(260, 260 + count))) for first, end, count in spans]
-    for (first, end, asked), score in zip(questions, result.evidence(questions), strict=True):
+    substitutions = [Substitution(first, end, tuple(range(260, 260 + count))) for first, end, count in spans]
+    for (first, end, asked), score in zip(substitutions, result.rescorer(substitutions), strict=True):
         targets = [*asked, own[end]]
         table = log_probabilities(reference, own[:first] + list(asked))
         assert score == pytest.approx(table[first + np.arange(len(targets)), targets].sum(), abs=0.01)
@@ -89,7 +89,7 @@ def test_samples_are_repeatable_and_the_same_in_a_batch(model):
 def test_suppressed_tokens_do_not_come(model):
     def text(**settings):
         tokens = run(model, CLIP, decoding=tg.Decoding(temperature_step=0, **settings))[1][0]
-        return b"".join(map(model._family.tokenizer.spelling, tokens)).decode()
+        return b"".join(map(model._family.tokenizer.token_bytes, tokens)).decode()
 
     assert set(text()) & set("ao") and not set(text(suppress=".*[ao]")) & set("ao")
 

@@ -13,10 +13,10 @@ from references import ParakeetRnnt, ParakeetTdt
 from speech import speak
 
 import transcribe_ggml as tg
-from transcribe_ggml.decoding import Question, Token
+from transcribe_ggml.decoding import DecodedToken, Substitution
 from transcribe_ggml.decoding.transducer import SLACK
 from transcribe_ggml.decoding.vocabulary import Vocabulary
-from transcribe_ggml.text.spelling import spell
+from transcribe_ggml.text.detokenize import detokenize
 from transcribe_ggml.text.terms import parse_terms
 from transcribe_ggml.text.tokenizer import Tokenizer
 
@@ -38,14 +38,14 @@ TOKENIZER = tokenizer_knowing([*KNOWN.split(), *KNOWN.title().split()])
 def applied(terms, text, confidence=0.99, loss=0):
     """The text after the vocabulary, if the model finds any other tokens less likely than its own by `loss`."""
     ids = [token for word in text.split() for token in TOKENIZER.encode(f" {word}")]
-    tokens = [Token(token, index, index + 1, confidence) for index, token in enumerate(ids)]
+    tokens = [DecodedToken(token, index, index + 1, confidence) for index, token in enumerate(ids)]
 
-    def evidence(questions):
-        return np.array([-loss * (list(asked) != ids[first:end]) for first, end, asked in questions])
+    def rescorer(substitutions):
+        return np.array([-loss * (list(asked) != ids[first:end]) for first, end, asked in substitutions])
 
-    words = spell(tokens, TOKENIZER)
+    words = detokenize(tokens, TOKENIZER)
     assert " ".join(word.text for word in words) == text
-    return " ".join(word.text for word in Vocabulary(terms, TOKENIZER).apply(words, tokens, evidence))
+    return " ".join(word.text for word in Vocabulary(terms, TOKENIZER).apply(words, tokens, rescorer))
 
 
 @pytest.mark.parametrize(
@@ -170,8 +170,8 @@ def test_a_transducer_s_evidence_sums_over_all_alignments(built, kind, rng):
                 total += share * tokens[-1] * likelihood(min(4, frame + max(1, step)), state, labels)
         return total
 
-    own, asked = [Token(1, 0, 4 - SLACK, 1), Token(2, 4, 5, 1)], [(1,), (3, 4)]
-    scores = transducer.weigh(backend, frames, own, [start], [Question(0, 1, labels) for labels in asked])
+    own, asked = [DecodedToken(1, 0, 4 - SLACK, 1), DecodedToken(2, 4, 5, 1)], [(1,), (3, 4)]
+    scores = transducer.rescore(backend, frames, own, [start], [Substitution(0, 1, labels) for labels in asked])
     assert scores == pytest.approx([np.log(likelihood(0, start, [*labels, 2])) for labels in asked], abs=0.01)
 
 

@@ -17,7 +17,7 @@ import transcribe_ggml as tg
 from transcribe_ggml.cli import main
 from transcribe_ggml.experiments import report
 from transcribe_ggml.experiments.layers import first_to_diverge
-from transcribe_ggml.experiments.sides import parse_settings
+from transcribe_ggml.experiments.variants import parse_settings
 from transcribe_ggml.experiments.words import Difference, differences, word_error_rate
 from transcribe_ggml.ggml.profile import Profile
 
@@ -82,8 +82,8 @@ def test_a_fault_stands_out_from_rounding(tiny_folder, tmp_path):
 
 
 def test_decoders_that_choose_other_tokens_are_compared_on_the_same_ones(built, tmp_path):
-    sides = with_a_fault(built(Whisper).path, tmp_path, "dec.final_norm.weight", np.negative)
-    result = tg.compare(CLIP, *sides, **ONCE)
+    variants = with_a_fault(built(Whisper).path, tmp_path, "dec.final_norm.weight", np.negative)
+    result = tg.compare(CLIP, *variants, **ONCE)
     assert (result.diverges, result.layers["dec.blocks.1.out"]) == ("logits", 0)
 
 
@@ -150,12 +150,12 @@ def test_errors_that_only_add_up_are_no_divergence():
     assert first_to_diverge({"a": 0.02, "b": 0.08, "c": 0.2, "d": 0.4}, 0.03) == "d"
 
 
-@pytest.mark.parametrize(("side", "suffix"), [("tuned", "svg"), ("f32", "PNG")])
-def test_the_compare_command(side, suffix, tiny_folder, clip, tmp_path):
+@pytest.mark.parametrize(("variant", "suffix"), [("tuned", "svg"), ("f32", "PNG")])
+def test_the_compare_command(variant, suffix, tiny_folder, clip, tmp_path):
     (reference := tmp_path / "said.txt").write_text("ba de\r\nku", "utf-8-sig")
-    arguments = ["compare", "-", side, "", "-m", tiny_folder, "-n", 2, "--reference", reference]
+    arguments = ["compare", "-", variant, "", "-m", tiny_folder, "-n", 2, "--reference", reference]
     status, out, _ = command(*arguments, "--plot", tmp_path / f"plot.{suffix}", input=clip.read_bytes())
-    assert (status, "word error rate" in out, "identical" in out) == (0, True, side == "tuned")
+    assert (status, "word error rate" in out, "identical" in out) == (0, True, variant == "tuned")
     assert (tmp_path / f"plot.{suffix}").read_bytes()[1:4] == {"svg": b"?xm", "PNG": b"PNG"}[suffix]
     data = json.loads(command(*arguments, "--json", input=clip.read_bytes())[1])
     assert (data["duration"], data["b"]["settings"]["quant"], data["diverges"]) == (2.5, "q8_0", None)

@@ -70,7 +70,7 @@ def test_transcribe_cpp_loads_our_gguf(reference, quant, tmp_path):
     assert theirs
     if quant == "f32":  # random weights leave near ties, which coarser rounding decides either way
         model, language = tg.load(path), PEER_OPTIONS.get(reference.name, {}).get("language")
-        spellings = map(model._family.tokenizer.spelling, run(model, samples, language=language)[1][0])
+        spellings = map(model._family.tokenizer.token_bytes, run(model, samples, language=language)[1][0])
         assert b"".join(spellings).decode().split() == theirs.split()
 
 

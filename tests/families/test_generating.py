@@ -26,7 +26,7 @@ from speech import SENTENCES, babble, speak
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.checkpoints import hub
-from transcribe_ggml.decoding import Token
+from transcribe_ggml.decoding import DecodedToken
 from transcribe_ggml.decoding.vocabulary import Vocabulary
 from transcribe_ggml.families import generating
 from transcribe_ggml.families.audio_llm import MOST_TERM_TOKENS
@@ -113,9 +113,9 @@ def test_the_pipeline_takes_beams_a_vocabulary_and_streams(built, family):
     plain = model.transcribe(samples, decoding=decoding)
     assert plain.words
     assert not plain.has_word_times
-    with mock.patch.object(generating, "weigh", wraps=generating.weigh) as weigh:
+    with mock.patch.object(generating, "rescore", wraps=generating.rescore) as rescore:
         model.transcribe(samples, decoding=decoding, vocabulary=[f"{word.text}x" for word in plain.words])
-    assert weigh.called
+    assert rescore.called
     with model.stream(decoding=decoding) as stream:
         stream.feed(samples)
         assert stream.finish().text == plain.text
@@ -144,14 +144,19 @@ def test_terms_are_split_as_the_reference_does_and_never_become_control_tokens(b
 
 def test_fun_asr_leaves_out_its_mark_for_silence(built):
     family = tg.load(built(FunAsrNano).path)._family
-    tokens = [Token(token, 0, 0, 1) for token in family.tokenizer.encode_text("ba /sil ko/sil /silk")]
+    tokens = [DecodedToken(token, 0, 0, 1) for token in family.tokenizer.encode_text("ba /sil ko/sil /silk")]
     kept = family.without_silences(tokens)
-    assert (b"".join(family.tokenizer.spelling(token.id) for token in kept), len(kept)) == (b"ba ko /silk", len(tokens))
+    assert (b"".join(family.tokenizer.token_bytes(token.id) for token in kept), len(kept)) == (
+        b"ba ko /silk",
+        len(tokens),
+    )
 
 
 def test_granite4_asks_for_punctuation_from_version_4_1_on(built, tmp_path):
     family = tg.load(shutil.copytree(built(Granite4).path, tmp_path / "granite-speech-4.1-2b"))._family
-    asked = [b"".join(map(family.tokenizer.spelling, family.prompt("", Options(itn=itn))[1])) for itn in (True, False)]
+    asked = [
+        b"".join(map(family.tokenizer.token_bytes, family.prompt("", Options(itn=itn))[1])) for itn in (True, False)
+    ]
     assert [b"punctuation" in request for request in asked] == [True, False]
 
 

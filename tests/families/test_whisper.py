@@ -20,7 +20,7 @@ from transcribe_ggml.cli import main
 from transcribe_ggml.decoding import search
 from transcribe_ggml.families import generating
 from transcribe_ggml.families.whisper import non_speech_tokens
-from transcribe_ggml.text.spelling import Token, spell
+from transcribe_ggml.text.detokenize import DecodedToken, detokenize
 
 GERMAN = "Guten Morgen, ich möchte heute mit dem Zug nach Berlin fahren"
 
@@ -101,8 +101,8 @@ def test_a_character_split_over_tokens_stays_whole(base):
     ids = tokenizer.encode_text(text, 99)
     assert len(ids) > len(text)
     for count in range(len(ids) + 1):
-        spelled = spell([Token(token, 0, 0, 1) for token in ids[:count]], tokenizer)
-        assert text.startswith(said := "".join(" " * word.spaced + word.text for word in spelled))
+        decoded = detokenize([DecodedToken(token, 0, 0, 1) for token in ids[:count]], tokenizer)
+        assert text.startswith(said := "".join(" " * word.spaced + word.text for word in decoded))
     assert said == text
 
 
@@ -117,7 +117,7 @@ def test_the_rule_for_non_speech_tokens_gives_the_published_list(name):
     family = tg.load(name)._family
     settings = json.loads(Path(hf_hub_download(f"openai/{name}", "generation_config.json")).read_bytes())
     published = [token for token in settings["suppress_tokens"] if token < family.end]
-    assert set(map(family.tokenizer.spelling, set(non_speech_tokens(family.tokenizer)) ^ set(published))) <= {b"}}}"}
+    assert set(map(family.tokenizer.token_bytes, set(non_speech_tokens(family.tokenizer)) ^ set(published))) <= {b"}}}"}
 
 
 def test_the_command_translates_with_a_beam_and_a_prompt(base, tmp_path):

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from transcribe_ggml import GraphError, ggml
 
 
-def attended(q, k, v, seen, width):
+def attended(q, k, v, mask, width):
     q, k, v = (x.reshape(*x.shape[:2], -1, width).swapaxes(1, 2) for x in (q, k, v))
     k, v = (x.repeat(q.shape[1] // x.shape[1], 1) for x in (k, v))
-    weights = np.exp(q @ k.mT / width**0.5) * seen[:, None]
+    weights = np.exp(q @ k.mT / width**0.5) * mask[:, None]
     return (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(1, 2).reshape(len(q), q.shape[2], -1)
 
 
@@ -36,19 +36,19 @@ def test_a_cache_filled_in_any_order_gives_plain_attention(backend, batch, heads
     for slots in np.split(first + rng.permutation(sum(steps)), np.cumsum(steps)[:-1]):
         filled[slots] = True
         q = rng.normal(size=(batch, len(slots), group * heads * width))
-        seen = filled * (rng.random((batch, rng.choice([1, len(slots)]), filled.size)) < 0.5)
-        seen[..., slots[0]] = True
-        inputs = q, k[:, slots], v[:, slots], slots, seen
-        heard = backend.run(lambda q, k, v, slots, seen: ggml.attend(q, cache.storing(k, v, slots), seen), *inputs)
-        assert relative_error(heard, attended(q, k, v, seen, width)) < 2e-3
-        again = backend.run(lambda q, seen: ggml.attend(q, cache, seen), q, seen)
+        mask = filled * (rng.random((batch, rng.choice([1, len(slots)]), filled.size)) < 0.5)
+        mask[..., slots[0]] = True
+        inputs = q, k[:, slots], v[:, slots], slots, mask
+        heard = backend.run(lambda q, k, v, slots, mask: ggml.attend(q, cache.storing(k, v, slots), mask), *inputs)
+        assert relative_error(heard, attended(q, k, v, mask, width)) < 2e-3
+        again = backend.run(lambda q, mask: ggml.attend(q, cache, mask), q, mask)
         assert np.array_equal(again, heard)
 
 
 def test_slots_outside_a_cache_and_a_query_that_sees_nothing_do_no_harm(backend, rng):
     cache, x = ggml.Cache(1, 4, 64, 1), rng.normal(size=(1, 2, 64))
     heard = backend.run(
-        lambda x, slots, seen: ggml.attend(x, cache.storing(x, x, slots), seen), x, [-5, 1e9], np.zeros((1, 1, 256))
+        lambda x, slots, mask: ggml.attend(x, cache.storing(x, x, slots), mask), x, [-5, 1e9], np.zeros((1, 1, 256))
     )
     assert np.isfinite(heard).all()
 

@@ -148,7 +148,7 @@ def test_compare_and_bench(gpu, built):
     result = tg.compare(babble(1.9), side.replace(f",{gpu}", ",cpu"), side, repeats=1, decoding=decoding)
     assert (result.diverges, 0 < result.layers["logits"] < FLOAT_ERROR) == (None, True)
     costs = bench(babble(1.9), LoadOptions(built(Whisper).path, gpu, "f32"), TranscribeOptions(decoding=decoding), 1)
-    assert (costs.side.fallbacks, costs.operations["MUL_MAT"].seconds > 0) == ([], True)
+    assert (costs.variant.fallbacks, costs.operations["MUL_MAT"].seconds > 0) == ([], True)
 
 
 def test_a_type_without_gpu_kernels_is_widened(gpu, rng):
@@ -159,14 +159,14 @@ def test_a_type_without_gpu_kernels_is_widened(gpu, rng):
 
 
 def test_the_self_check_notices_a_planted_fault(gpu, monkeypatch):
-    device, product = ggml.choose_device(gpu), stock.StockLowering.product
+    device, product = ggml.choose_device(gpu), stock.StockLowering.matmul
 
     def faulty(self, weight, x):
         node = product(self, weight, x)
         return self.call(stock.lib.ggml_relu, node) if self.device.is_gpu else node
 
-    monkeypatch.setattr(stock.StockLowering, "product", faulty)
-    assert "product" in selfcheck.fault(device)
+    monkeypatch.setattr(stock.StockLowering, "matmul", faulty)
+    assert "matmul" in selfcheck.fault(device)
 
 
 def test_a_driver_is_refused_if_its_cooperative_matrices_are_wrong(gpu, tiny_gguf):

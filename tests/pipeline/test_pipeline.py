@@ -122,7 +122,7 @@ def test_nemotron_streams_natively_through_the_model(built):
     with model.stream() as stream:
         settled = "".join(stream.feed(block).final for block in np.split(samples, 90))
         result = stream.finish()
-    assert result.text == b"".join(map(model._family.tokenizer.spelling, run(model, samples)[1][0])).decode().strip()
+    assert result.text == b"".join(map(model._family.tokenizer.token_bytes, run(model, samples)[1][0])).decode().strip()
     assert settled and result.text.startswith(settled)
     with pytest.raises(tg.TranscribeError, match="has ended"):
         stream.feed(samples)

@@ -19,8 +19,8 @@ from transcribe_ggml.pipeline.builder import TranscriptBuilder
 from transcribe_ggml.pipeline.chunks import Chunk
 from transcribe_ggml.pipeline.policy import POLICY
 from transcribe_ggml.pipeline.recognizer import ChunkResult, Recognizer
+from transcribe_ggml.text.detokenize import DecodedToken
 from transcribe_ggml.text.languages import text_language
-from transcribe_ggml.text.spelling import Token
 
 ENGLISH, GERMAN = "please remember to call your mother", "ich möchte heute mit dem Zug fahren"
 
@@ -107,7 +107,7 @@ def scripted(answer, vad):
     def recognize(clips, options):
         lengths.extend(clip.size / RATE for clip in clips)
         frames = ([round(50 * time) for time in answer(clip.size / RATE)] for clip in clips)
-        return [Recognition([Token(0, frame, frame + 1, 0.9) for frame in own]) for own in frames]
+        return [Recognition([DecodedToken(0, frame, frame + 1, 0.9) for frame in own]) for own in frames]
 
     backend = SimpleNamespace(device=tg.Device("cpu", "", 2**35), free_bytes=2**34)
     tokenizer = SimpleNamespace(spelling=lambda _: b" word")

@@ -5,9 +5,9 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transcribe_ggml.decoding import Question, Token, ctc
+from transcribe_ggml.decoding import DecodedToken, Substitution, ctc
 from transcribe_ggml.pipeline.words import Segmenter
-from transcribe_ggml.text.spelling import bare, spell
+from transcribe_ggml.text.detokenize import bare, detokenize
 from transcribe_ggml.text.tokenizer import Tokenizer
 from transcribe_ggml.transcript import Word
 
@@ -17,13 +17,17 @@ def tokenizer_of(pieces, model="bpe"):
 
 
 def texts_of(*pieces):
-    tokens = [Token(i, i, i + 1, 1) for i in range(len(pieces))]
-    return [" " * word.spaced + word.text for word in spell(tokens, tokenizer_of(list(pieces)))]
+    tokens = [DecodedToken(i, i, i + 1, 1) for i in range(len(pieces))]
+    return [" " * word.spaced + word.text for word in detokenize(tokens, tokenizer_of(list(pieces)))]
 
 
 def test_ctc_keeps_each_tokens_frames_and_probability():
     best = np.array([[0, 0.9], [5, 0.5], [5, 0.75], [0, 0.9], [5, 0.25], [7, 1]])
-    assert ctc.greedy(best, blank=0) == [Token(5, 1, 3, 0.75), Token(5, 4, 5, 0.25), Token(7, 5, 6, 1)]
+    assert ctc.greedy(best, blank=0) == [
+        DecodedToken(5, 1, 3, 0.75),
+        DecodedToken(5, 4, 5, 0.25),
+        DecodedToken(7, 5, 6, 1),
+    ]
 
 
 @given(st.lists(st.integers(0, 3), min_size=1))
@@ -60,7 +64,7 @@ def test_no_text_encodes_to_a_control_token():
 def test_byte_level_pieces_spell_their_bytes(text):
     ((piece, _),) = tokenizers.pre_tokenizers.ByteLevel(False, use_regex=False).pre_tokenize_str(text)
     tokenizer = tokenizer_of(list(piece), "gpt2")
-    assert b"".join(map(tokenizer.spelling, range(len(piece)))) == text.encode()
+    assert b"".join(map(tokenizer.token_bytes, range(len(piece)))) == text.encode()
 
 
 def test_segments_break_at_sentences_and_pauses():
@@ -75,7 +79,7 @@ def test_segments_break_at_sentences_and_pauses():
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=4), st.integers(4, 7))
 def test_ctc_evidence_is_the_best_alignment(asked, frames):
     logits = np.random.default_rng(frames).standard_normal((frames, 5))
-    score = ctc.evidence(logits, [Token(1, 0, frames, 1)], blank=4)([Question(0, 1, tuple(asked))])[0]
+    score = ctc.rescorer(logits, [DecodedToken(1, 0, frames, 1)], blank=4)([Substitution(0, 1, tuple(asked))])[0]
     gains = logits - logits[:, 4:]
     cuts = itertools.combinations_with_replacement(range(frames + 1), 2 * len(asked))
     runs = (list(zip(asked, cut[::2], cut[1::2], strict=True)) for cut in cuts)

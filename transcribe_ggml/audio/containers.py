@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from .elementary import TAG, elementary_parts, has_frames, in_sync, skip_id3
-from .reader import BLOCK, Part, Reader, Stream, Window, patched, skip
+from .reader import BLOCK, ByteStream, FileRange, Part, Reader, patched, skip
 
 LONGEST_HEADER = 1 << 24
 LONGEST_TRAILER = 1 << 27  # a chunk that is not sound
@@ -65,15 +65,15 @@ def parts(reader: Reader, probe: Callable[[bytes], str]) -> Iterator[Part]:
 
 def rest(reader: Reader) -> Part:
     if not reader.seekable:
-        return Part(Stream(reader.take()), is_last=True)
-    window = Window(reader, reader.position, reader.size())
+        return Part(ByteStream(reader.take()), is_last=True)
+    window = FileRange(reader, reader.position, reader.size())
     reader.seek(reader.size())
     return Part(window, is_last=True)
 
 
 def streamed(reader: Reader, walk: Walker, format: str | None = None) -> Part:
     """A part whose end is found on the way there."""
-    part = Part(Stream(), format)
+    part = Part(ByteStream(), format)
     part.file.blocks = walk(reader, part)
     return part
 
@@ -155,7 +155,7 @@ def chunked(reader: Reader, name: str) -> Part:
     if reader.seekable and (promised if size > present else ends_sound(reader.read_at(origin + start + size, 48))):
         reader.seek(origin + start + min(size, present))
         skip(reader.until(START[name]))
-        part = Part(Window(reader, origin, reader.position), declares_length=False)
+        part = Part(FileRange(reader, origin, reader.position), declares_length=False)
         note_length(part, present)
         return part
     return streamed(reader, walk)
@@ -234,7 +234,7 @@ def element(head: bytes) -> tuple[bytes, int, int] | None:
     return name[0], name.end() + width, int.from_bytes(size[:width], "big") & (1 << 7 * width) - 1
 
 
-def whole_matroska(reader: Reader) -> Window | None:
+def whole_matroska(reader: Reader) -> FileRange | None:
     """One that says how long it is. FFmpeg may need to seek in it, for tracks that are listed at its end."""
     start, header = reader.position, element(reader.peek(12))
     if not reader.seekable or not header or header[2] > BLOCK:
@@ -245,7 +245,7 @@ def whole_matroska(reader: Reader) -> Window | None:
     if (following := reader.read_at(end, 32)) and not ANY_START.match(following):
         return None
     reader.seek(end)
-    return Window(reader, start, end)
+    return FileRange(reader, start, end)
 
 
 def matroska(reader: Reader, part: Part) -> Iterator[bytes]:
@@ -391,5 +391,5 @@ def mp4(reader: Reader) -> Part:
         else:
             at = end
     reader.seek(max(reader.position, min(at, end)))
-    window = Window(reader, start, min(at, end), patches)
+    window = FileRange(reader, start, min(at, end), patches)
     return Part(window, declares_length=indexed or not fragmented, last_data=last_data, headless=headless, cut=cut)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from .reader import BLOCK, Part, Reader, Stream, patched, skip
+from .reader import BLOCK, ByteStream, Part, Reader, patched, skip
 
 HEADER = 7  # bytes, enough for each kind of frame
 LONGEST_FRAME = 8192
@@ -146,7 +146,7 @@ def find_frames(reader: Reader) -> tuple[Frame | None, int]:
 
 
 @dataclass
-class Run:
+class FrameRun:
     """Frames that follow each other."""
 
     reader: Reader
@@ -195,7 +195,7 @@ class File:
         self.size, self.seconds, self.lost = 0, 0.0, 0.0  # so far
         self.seconds_per_byte: float | None = None
 
-    def blocks(self, run: Run, part: Part) -> Iterator[bytes]:
+    def blocks(self, run: FrameRun, part: Part) -> Iterator[bytes]:
         blocks = run.blocks()
         if not self.size and self.totals.size_offset:
             # FFmpeg keeps the encoder's padding unless it can match this size to the file's, or the size is 0.
@@ -214,12 +214,12 @@ class File:
         part.lost_seconds = run.junk * self.seconds_per_byte
         self.lost += part.lost_seconds
 
-    def _seconds_per_lost_byte(self, run: Run) -> float:
+    def _seconds_per_lost_byte(self, run: FrameRun) -> float:
         """By how much sound the file lacks of its header's count, or else by its mean bit rate."""
         size, seconds, junk, totals = self.size, self.seconds, run.junk, self.totals
         reader = self.reader.fork(self.reader.position) if self.reader.seekable else None
         while reader and run.following and run.resumes:
-            skip((run := Run(reader, run.following)).blocks())
+            skip((run := FrameRun(reader, run.following)).blocks())
             size, seconds, junk = size + run.size, seconds + run.seconds, junk + run.junk * run.resumes
         if totals.seconds and totals.seconds > seconds - 1:
             return min(max(0, totals.seconds - seconds) / max(junk, totals.size - size), 1 / LOWEST_BYTE_RATE)
@@ -231,10 +231,10 @@ def elementary_parts(reader: Reader) -> Iterator[Part]:
     untagged = reader.position == reader.start  # tags may be longer than they say
     (frame, junk), file = find_frames(reader), None
     if untagged and junk > MOST_PADDING:
-        yield Part(Stream(), cut=True)
+        yield Part(ByteStream(), cut=True)
     while frame:
-        file, run = file or File(reader, frame), Run(reader, frame)
-        part = Part(Stream(), frame.format, declares_length=False)
+        file, run = file or File(reader, frame), FrameRun(reader, frame)
+        part = Part(ByteStream(), frame.format, declares_length=False)
         part.file.blocks = file.blocks(run, part)
         yield part
         frame, file = run.following, file if run.resumes else None

@@ -85,7 +85,7 @@ def skip(blocks: Iterable[bytes]) -> int:
     return sum(map(len, blocks))
 
 
-class Stream:
+class ByteStream:
     """Blocks of bytes as a file that cannot seek."""
 
     def __init__(self, blocks: Iterable[bytes] = ()) -> None:
@@ -112,7 +112,7 @@ class Stream:
         return data
 
 
-class Window(Stream):
+class FileRange(ByteStream):
     """A range of a seekable file. Each patch, in order of position, stands in for the bytes there."""
 
     def __init__(self, reader: Reader, start: int, end: int, patches: Sequence[tuple[int, bytes]] = ()) -> None:
@@ -146,7 +146,7 @@ def patched(data: bytes, offset: int, patch: bytes) -> bytes:
 class Part:
     """What FFmpeg can read as one file: a recording has several where it was joined or its stream restarts."""
 
-    file: Stream
+    file: ByteStream
     format: str | None = None  # FFmpeg's name for it
     declares_length: bool = True  # whether the duration that FFmpeg finds is a promise
     sound_bytes: int | None = None  # where they tell the length better than FFmpeg does; 0 if they are unknown

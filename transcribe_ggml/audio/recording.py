@@ -21,7 +21,7 @@ from .samples import MAX_CHANNELS, ArrayReader, Gap, check_finite
 if TYPE_CHECKING:
     import av
 
-    from .reader import Part, Reader, Stream
+    from .reader import ByteStream, Part, Reader
 
 __all__ = ["Gap", "Recording", "Source"]
 
@@ -119,7 +119,7 @@ class Recording:
             raise AudioError(f"{self.name} is empty; record or copy it again")
         return reader
 
-    def _open(self, file: Stream, format: str | None = None) -> av.container.InputContainer:
+    def _open(self, file: ByteStream, format: str | None = None) -> av.container.InputContainer:
         import av
 
         # With no protocol allowed, a playlist cannot make FFmpeg open anything but the file that we hand it.
@@ -134,10 +134,10 @@ class Recording:
     def _probe(self, head: bytes) -> str:
         import av
 
-        from .reader import Stream
+        from .reader import ByteStream
 
         try:
-            with self._open(Stream([head])) as container:
+            with self._open(ByteStream([head])) as container:
                 return container.format.name
         except av.FFmpegError:
             return ""
@@ -181,14 +181,14 @@ class Recording:
     def _expect(self, part: Part, container: av.container.InputContainer, reader: Reader) -> None:
         import av
 
-        from .reader import Window
+        from .reader import FileRange
 
         seconds = (container.duration or 0) / 1e6
         if part.sound_bytes is not None:
             bit_rate = container.streams.audio[0].codec_context.bit_rate
             seconds = 8 * part.sound_bytes / bit_rate if bit_rate else 0
         elif not seconds and not self._samples and reader.seekable:  # FFmpeg finds it by seeking to the end
-            file = Window(reader, reader.start, reader.size())
+            file = FileRange(reader, reader.start, reader.size())
             with suppress(av.FFmpegError), self._open(file) as whole:
                 seconds = (whole.duration or 0) / 1e6
             file.check()

@@ -1,4 +1,4 @@
-"""Takes hum, tones and held notes out of a sound, so that a VAD can hear the speech under them."""
+"""Takes hum, tones and held notes out of a sound, so that a VAD can find the speech under them."""
 
 import numpy as np
 

@@ -20,7 +20,7 @@ from safetensors import SafetensorError, safe_open
 
 from ..errors import ModelError
 from ..families import families
-from ..families.base import Checkpoint, Contents, Family, Stored, respelled
+from ..families.base import Checkpoint, Contents, Family, Stored, with_names
 from ..files import cache_folder
 from ..ggml import Array
 from .legacy import LegacyFile, is_legacy
@@ -126,4 +126,4 @@ def publishers_contents(path: Path, name: str) -> Iterator[Contents]:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
             raise ModelError(f"cannot convert {name}: {cause}; check that the checkpoint is whole") from error
         general = {"general.architecture": family.architecture, "general.name": Path(name).name, **card}
-        yield Contents(general | contents.metadata, respelled(contents.tensors, family.spellings))
+        yield Contents(general | contents.metadata, with_names(contents.tensors, family.gguf_names))

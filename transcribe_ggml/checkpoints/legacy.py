@@ -153,7 +153,7 @@ class LegacyFile:
         """whisper.cpp gives them the same magic number."""
         if head[4:].startswith(b"silero"):
             advice = "give a Whisper model, since speech detection is built in"
-            raise ModelError(f"{self.path} is Silero's speech detector, which transcribes nothing; {advice}")
+            raise ModelError(f"{self.path} is Silero's VAD, which transcribes nothing; {advice}")
         numbers = struct.unpack("<17i", head.ljust(17 * 4, b"\0"))
         # Parakeet has 15 sizes, with the mel bins and the FFT's length among them, and then the filters' shape.
         if numbers[15] > 0 and numbers[15:] == (numbers[5], numbers[7] // 2 + 1):

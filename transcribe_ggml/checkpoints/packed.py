@@ -18,9 +18,9 @@ HUGE_PAGE = 2 << 20  # a file that is written and read in whole ones is mapped i
 def map_packed_weights(file: GgufFile, graphs: Sequence[Tensor], instruction_set: str) -> None:
     """`graphs` are the outputs of everything that the model will run."""
     names = {x: name for name, x in file.tensors.items()}
-    products = [(weight, shift) for weight, shift in packing.products(graphs) if weight in names]
+    matmuls = [(weight, shift) for weight, shift in packing.matmuls(graphs) if weight in names]
     # The file holds each weight, paired with None here, and then each bias that absorbs a shift.
-    parts = [*dict.fromkeys([*((weight, None) for weight, _ in products), *products])]
+    parts = [*dict.fromkeys([*((weight, None) for weight, _ in matmuls), *matmuls])]
     sizes = [4 * weight.shape[0] if shift else packing.packed_bytes(weight, instruction_set) for weight, shift in parts]
     starts = np.cumsum([0, *(size + -size % ALIGNMENT for size in sizes)]).tolist()
 

@@ -12,7 +12,7 @@ from ..errors import FormatError
 from ..experiments import report
 from ..experiments.bench import bench as run_bench
 from ..experiments.compare import run_comparison
-from ..experiments.sides import load_options_of
+from ..experiments.variants import load_options_of
 from ..formats import from_json
 from ..options import LoadOptions, TranscribeOptions
 from .common import with_model, with_tracks
@@ -40,7 +40,7 @@ def read_reference(path: Path) -> str:
         text = "\0"
     if "\0" in text or text.startswith("{\\rtf"):
         raise FormatError(f"{path} is not UTF-8 text; save it as plain text with the UTF-8 encoding")
-    if " --> " in text or text.startswith("start\t"):  # each time would count as words that both sides missed
+    if " --> " in text or text.startswith("start\t"):  # each time would count as words that both variants missed
         raise FormatError(f"{path} has times in it; give plain text or a JSON transcript")
     return from_json(text).text if text.lstrip().startswith("{") and path.suffix.lower() == ".json" else text
 
@@ -58,7 +58,7 @@ def checked_plot(context: click.Context, parameter: click.Parameter, path: Path 
 
 @click.command()
 @click.argument("file")
-@click.argument("sides", metavar="A B", nargs=2)
+@click.argument("variants", metavar="A B", nargs=2)
 @click.option(
     "--reference", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="What is said, as plain text."
 )
@@ -74,7 +74,7 @@ def compare(
     shared: LoadOptions,
     options: TranscribeOptions,
     file: str,
-    sides: tuple[str, str],
+    variants: tuple[str, str],
     reference: Path | None,
     plot: Path | None,
     as_json: bool,
@@ -85,7 +85,7 @@ def compare(
 
     A and B are lists such as cuda or parakeet-v3,quant=f16,attention=flash. The options give what both share.
     """
-    a, b = (load_options_of(side, shared) for side in sides)
+    a, b = (load_options_of(variant, shared) for variant in variants)
     spoken = read_reference(reference) if reference else None
     comparison = run_comparison(source_of(file), a, b, options, spoken, repeats, tolerance)
     click.echo(report.to_json(comparison) if as_json else report.comparison_text(comparison))
@@ -100,12 +100,14 @@ def compare(
 
 @click.command()
 @click.argument("file")
-@click.argument("side", metavar="[SETTINGS]", default="")
+@click.argument("variant", metavar="[SETTINGS]", default="")
 @timing_options
 @with_tracks
 @with_model
 @with_log(once=True)
-def bench(shared: LoadOptions, options: TranscribeOptions, file: str, side: str, repeats: int, as_json: bool) -> None:
-    """Time the transcription of FILE by stage and by operation. SETTINGS are as for a side of compare."""
-    result = run_bench(source_of(file), load_options_of(side, shared), options, repeats)
+def bench(
+    shared: LoadOptions, options: TranscribeOptions, file: str, variant: str, repeats: int, as_json: bool
+) -> None:
+    """Time the transcription of FILE by stage and by operation. SETTINGS are as for a variant of compare."""
+    result = run_bench(source_of(file), load_options_of(variant, shared), options, repeats)
     click.echo(report.to_json(result) if as_json else report.bench_text(result))

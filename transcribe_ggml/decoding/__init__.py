@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from ..ggml import Array
-from ..text.spelling import Token
+from ..text.detokenize import DecodedToken
 
-__all__ = ["Evidence", "Question", "Token"]
+__all__ = ["DecodedToken", "Rescorer", "Substitution"]
 
 
-class Question(NamedTuple):
+class Substitution(NamedTuple):
     """What if these tokens stood in place of those from index `first` to `end`?"""
 
     first: int
@@ -17,6 +17,6 @@ class Question(NamedTuple):
     tokens: tuple[int, ...]
 
 
-class Evidence(Protocol):
-    def __call__(self, questions: Sequence[Question]) -> Array:
+class Rescorer(Protocol):
+    def __call__(self, substitutions: Sequence[Substitution]) -> Array:
         """The log-likelihood of each answer, up to a term that is the same wherever `first` and `end` are."""

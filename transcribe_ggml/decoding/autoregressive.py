@@ -1,7 +1,7 @@
 """Runs a decoder that takes its own tokens back in.
 
 Each clip has one pool of cache slots. A pass writes its rows to the next free ones, and a mask says which slots each
-row sees. That one mechanism gives causal prefill, prompts of unequal length, beams, samples and what-if questions.
+row sees. That one mechanism gives causal prefill, prompts of unequal length, beams, samples and rescoring.
 """
 
 from __future__ import annotations
@@ -21,11 +21,11 @@ from ..ggml.attention import MASK_FLOOR
 from ..nn.transformer import Step
 
 CANDIDATES = 9  # tokens for each row that leave the device
-IDLE_MEMORIES, IDLE_GPU_MEMORIES = 2, 7  # a GPU has several batches under way
+IDLE_CACHES, IDLE_GPU_CACHES = 2, 7  # a GPU has several batches under way
 ROUND_ROWS = 16  # longer passes take a multiple of this, so that their plans recur
 
 
-class Network(Protocol):
+class DecoderNetwork(Protocol):
     layers: int
     heads: int  # of keys and values
     channels: int  # of those heads together
@@ -34,7 +34,7 @@ class Network(Protocol):
 
     def embed(self, tokens: Sequence[int] | Array) -> Array: ...
 
-    def placed(self, x: Array, positions: Array) -> tuple[Array, ...]:
+    def with_positions(self, x: Array, positions: Array) -> tuple[Array, ...]:
         """The inputs of `hidden` for embeddings of [batch, rows, width] at positions of [batch, rows]."""
 
     def sources(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -46,69 +46,77 @@ class Network(Protocol):
 
 
 class Decoder:
-    """`frames` is the most that cross-attention sees. `aligning` lists the (layer, head) that follow the speech."""
+    """`frames` is the most that cross-attention sees. Each of `alignment_heads` is a (layer, head)."""
 
-    def __init__(self, network: Network, frames: int = 0, aligning: Sequence[tuple[int, int]] = ()) -> None:
-        if not all(0 <= layer < network.layers and 0 <= head < network.heads for layer, head in aligning):
+    def __init__(
+        self, network: DecoderNetwork, frames: int = 0, alignment_heads: Sequence[tuple[int, int]] = ()
+    ) -> None:
+        if not all(0 <= layer < network.layers and 0 <= head < network.heads for layer, head in alignment_heads):
             raise ValueError("its alignment heads are not among its heads")
-        self.network, self.frames, self.aligning = network, frames, aligning
-        self.idle: deque[Memory] = deque()
+        self.network, self.frames, self.alignment_heads = network, frames, alignment_heads
+        self.idle: deque[KvCache] = deque()
 
     def open(self, backend: Backend, batch: int, slots: int) -> Session:
-        """Each session has a memory to itself while it lives, so threads need no lock."""
-        session = Session(backend, self._memory(batch, slots))
-        most = IDLE_GPU_MEMORIES if backend.device.is_gpu else IDLE_MEMORIES
-        weakref.finalize(session, keep, self.idle, session.memory, most)
+        """Each session has a cache to itself while it lives, so threads need no lock."""
+        session = Session(backend, self._cache(batch, slots))
+        most = IDLE_GPU_CACHES if backend.device.is_gpu else IDLE_CACHES
+        weakref.finalize(session, keep, self.idle, session.cache, most)
         return session
 
-    def _memory(self, batch: int, slots: int) -> Memory:
-        for memory in list(self.idle):
-            if memory.batch == batch:
+    def _cache(self, batch: int, slots: int) -> KvCache:
+        for cache in list(self.idle):
+            if cache.batch == batch:
                 with suppress(ValueError):  # another thread took it
-                    self.idle.remove(memory)
-                    if memory.slots >= slots:
-                        return memory
-        return Memory(self.network, batch, 1 << (ggml.round_slots(slots) - 1).bit_length(), self.frames, self.aligning)
+                    self.idle.remove(cache)
+                    if cache.slots >= slots:
+                        return cache
+        return KvCache(
+            self.network, batch, 1 << (ggml.round_slots(slots) - 1).bit_length(), self.frames, self.alignment_heads
+        )
 
 
-def keep(idle: deque[Memory], memory: Memory, most: int) -> None:
-    idle.append(memory)
+def keep(idle: deque[KvCache], cache: KvCache, most: int) -> None:
+    idle.append(cache)
     with suppress(IndexError):  # other threads took them
         while len(idle) > most:
             idle.popleft()
 
 
-class Memory:
+class KvCache:
     """The caches for a batch, and the graphs that use them, whose plans last as long as it does."""
 
-    def __init__(self, network: Network, batch: int, slots: int, frames: int, aligning: Sequence[tuple[int, int]]):
-        self.network, self.batch, self.slots, self.aligning = network, batch, slots, aligning
+    def __init__(
+        self, network: DecoderNetwork, batch: int, slots: int, frames: int, alignment_heads: Sequence[tuple[int, int]]
+    ):
+        self.network, self.batch, self.slots, self.alignment_heads = network, batch, slots, alignment_heads
         self.width = network.channels // network.heads
         self.caches, self.sources = (
             [Cache(batch, size, network.channels, network.heads) for _ in range(network.layers if size else 0)]
             for size in (slots, frames)
         )
-        self.aligning_keys = [Variable(batch, frames, self.width) for _ in aligning]
-        self.aligning_layers = sorted({layer for layer, _ in aligning})
+        self.alignment_keys = [Variable(batch, frames, self.width) for _ in alignment_heads]
+        self.alignment_layers = sorted({layer for layer, _ in alignment_heads})
         self.encoder: Callable[..., Tensor] | None = None  # only during a call, as it would keep its family alive
 
-    def listen(self, *inputs: Tensor) -> Tensor:
+    def encode(self, *inputs: Tensor) -> Tensor:
         assert self.encoder
-        return self.remember(self.encoder(*inputs))
+        return self.store_sources(self.encoder(*inputs))
 
-    def remember(self, encoded: Tensor) -> Tensor:
+    def store_sources(self, encoded: Tensor) -> Tensor:
         sources = self.network.sources(encoded)
-        for keys, (layer, head) in zip(self.aligning_keys, self.aligning, strict=True):
+        for keys, (layer, head) in zip(self.alignment_keys, self.alignment_heads, strict=True):
             own = sources[layer][0][..., head * self.width : (head + 1) * self.width]
             keys.assign(ggml.pad(own, 1, 0, keys.shape[1] - own.shape[1]))
         stores = (cache.storing(k, v) for cache, (k, v) in zip(self.sources, sources, strict=True))
-        return ggml.after(encoded[0, 0], *stores, *self.aligning_keys)
+        return ggml.after(encoded[0, 0], *stores, *self.alignment_keys)
 
-    def _pass(self, slots: Tensor, seen: Tensor, *inputs: Tensor, last: bool = False) -> tuple[Tensor, ...]:
+    def _pass(self, slots: Tensor, mask: Tensor, *inputs: Tensor, last: bool = False) -> tuple[Tensor, ...]:
         """The logits of every row or of the last, and then those rows' queries in the layers that align."""
-        step = Step(self.caches, slots, seen, self.sources, inputs[0] if self.sources else None)
+        step = Step(self.caches, slots, mask, self.sources, inputs[0] if self.sources else None)
         hidden = self.network.hidden(step, *inputs[bool(self.sources) :])
-        queries = [reduce(ggml.concat, [step.queries[i] for i in self.aligning_layers])] if self.aligning else []
+        queries = (
+            [reduce(ggml.concat, [step.queries[i] for i in self.alignment_layers])] if self.alignment_heads else []
+        )
         hidden, *queries = (x[:, -1:] if last else x for x in (hidden, *queries))
         return tap("logits", self.network.logits(hidden)), *queries
 
@@ -132,8 +140,8 @@ class Memory:
     def attention(self, queries: Tensor, real: Tensor) -> Tensor:
         """[batch, rows, frames], summed over the heads that align."""
         floor, maps = (1 - real) * MASK_FLOOR, []
-        for keys, (layer, head) in zip(self.aligning_keys, self.aligning, strict=True):
-            start = self.aligning_layers.index(layer) * self.network.channels + head * self.width
+        for keys, (layer, head) in zip(self.alignment_keys, self.alignment_heads, strict=True):
+            start = self.alignment_layers.index(layer) * self.network.channels + head * self.width
             maps.append(ggml.softmax(queries[..., start : start + self.width] * self.width**-0.5 @ keys.mT + floor))
         return sum(maps[1:], maps[0])
 
@@ -145,29 +153,29 @@ def round_rows(count: int) -> int:
 class Session:
     """A batch of clips being decoded. Arrays are [batch, rows, ...]."""
 
-    def __init__(self, backend: Backend, memory: Memory) -> None:
-        self.backend, self.memory, self.network = backend, memory, memory.network
-        self.heard: Array | None = None
+    def __init__(self, backend: Backend, cache: KvCache) -> None:
+        self.backend, self.cache, self.network = backend, cache, cache.network
+        self.source_mask: Array | None = None
 
-    def listen(self, encoder: Callable[..., Tensor], inputs: Sequence[Array], frames: Sequence[int]) -> None:
+    def encode(self, encoder: Callable[..., Tensor], inputs: Sequence[Array], frames: Sequence[int]) -> None:
         """Runs the encoder, whose first `frames` of each clip count. Its output never leaves the device."""
-        self.memory.encoder = encoder
+        self.cache.encoder = encoder
         try:
             if len(inputs) == 1 < len(frames) and not (self.backend.device.is_gpu or taps.current.get()):
                 # Only the decoder gains from a batch on a CPU, whose caches hold one clip's activations.
-                self.backend.run(self.memory.remember, [self.backend.run(encoder, x[None])[0] for x in inputs[0]])
+                self.backend.run(self.cache.store_sources, [self.backend.run(encoder, x[None])[0] for x in inputs[0]])
             else:
-                self.backend.run(self.memory.listen, *inputs)
+                self.backend.run(self.cache.encode, *inputs)
         finally:
-            self.memory.encoder = None
-        self.heard = np.arange(ggml.round_slots(max(frames))) < np.reshape(frames, (-1, 1, 1))
+            self.cache.encoder = None
+        self.source_mask = np.arange(ggml.round_slots(max(frames))) < np.reshape(frames, (-1, 1, 1))
 
-    def inputs(self, x: Array, positions: Array, first: int, seen: Array) -> tuple[Array, ...]:
+    def inputs(self, x: Array, positions: Array, first: int, mask: Array) -> tuple[Array, ...]:
         """For a pass that writes to the slots from `first` on. A clip whose rows see nothing costs no attention."""
         end = first + x.shape[1]
-        seen = seen[..., : ggml.round_slots(end)]
-        heard = () if self.heard is None else (self.heard * seen.any((1, 2), keepdims=True),)
-        return np.arange(first, end), seen, *heard, *self.network.placed(x, positions)
+        mask = mask[..., : ggml.round_slots(end)]
+        source_mask = () if self.source_mask is None else (self.source_mask * mask.any((1, 2), keepdims=True),)
+        return np.arange(first, end), mask, *source_mask, *self.network.with_positions(x, positions)
 
     def prompted(self, prompts: Sequence[Array | None]) -> tuple[tuple[Array, ...], Array]:
         """The inputs that prefill embedded prompts, which all end in the last row, and the slots that they take."""
@@ -177,14 +185,14 @@ class Session:
         for row, prompt in zip(x, prompts, strict=True):
             if prompt is not None:
                 row[-len(prompt) :] = prompt
-        starts, slots = rows - lengths[:, None], np.arange(self.memory.slots)
+        starts, slots = rows - lengths[:, None], np.arange(self.cache.slots)
         taken = (starts <= slots) & (slots < rows)
-        seen = taken[:, None] & (slots <= np.arange(rows)[:, None])
-        return self.inputs(x, np.maximum(0, np.arange(rows) - starts), 0, seen), taken
+        mask = taken[:, None] & (slots <= np.arange(rows)[:, None])
+        return self.inputs(x, np.maximum(0, np.arange(rows) - starts), 0, mask), taken
 
     def distribution(self, prompts: Sequence[Array | None]) -> Array:
         """[batch, classes]: the probability of each token after each prompt."""
-        return self.backend.run(self.memory.distribution, *self.prompted(prompts)[0])
+        return self.backend.run(self.cache.distribution, *self.prompted(prompts)[0])
 
     def attention(self, queries: Sequence[Array], frames: Sequence[int]) -> list[Array]:
         """[tokens, frames] for each clip: where the heads that align looked as they chose each token."""
@@ -192,6 +200,6 @@ class Session:
         batch = np.zeros((len(queries), rows + -rows % (2 * ROUND_ROWS), width), np.float32)
         for row, own in zip(batch, queries, strict=True):
             row[: len(own)] = own.reshape(-1, width)
-        real = np.arange(self.memory.aligning_keys[0].shape[1]) < np.reshape(frames, (-1, 1, 1))
-        maps = self.backend.run(self.memory.attention, batch, real)
+        real = np.arange(self.cache.alignment_keys[0].shape[1]) < np.reshape(frames, (-1, 1, 1))
+        maps = self.backend.run(self.cache.attention, batch, real)
         return [weights[: len(own), :count] for weights, own, count in zip(maps, queries, frames, strict=True)]

@@ -1,7 +1,7 @@
 """Which phrases a term may replace, and with what bonus.
 
 A model gives a word that it hardly knows too little probability, and the bonus makes up for that. So it grows with
-the rarity of the term and of the word that was written, and an ordinary word that was heard well allows none.
+the rarity of the term and of the word that was written, and an ordinary word that the model is sure of allows none.
 
 There is no dictionary. A word's rarity is its number of tokens over the mean of the chunk's words, which holds in any
 language and for any size of tokenizer. The model's capitals tell names from other words.
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ggml import Array
-from ..text.spelling import Spelled, bare
+from ..text.detokenize import DecodedWord, bare
 from .phonetics import phonetic, skeleton, stem
 from .phrases import Key, Phrase, edges, phrases, spoken
 
@@ -29,12 +29,12 @@ GERMAN = re.compile(r"der|das|dem|und|ist|sind|nicht|ein(e[mnrs]?)?|ich|sie|wir|
 
 
 @dataclass(frozen=True)
-class Policy:
+class VocabularyPolicy:
     """Similarities are percentages, and bonuses are log-likelihoods. benchmarks/vocabulary.py measures any change."""
 
     # Confidence, which is the probability of a word's least likely token.
-    heard_well: float = 0.9  # most misheard words are below it
-    unsure: float = 0.6  # below it, a capitalized word at a sentence's start may be a misheard name
+    confident: float = 0.9  # most misrecognized words are below it
+    unsure: float = 0.6  # below it, a capitalized word at a sentence's start may be a misrecognized name
 
     # Rarity.
     ordinary: float = 1.0  # up to it, the model knows a term as well as any word
@@ -43,7 +43,7 @@ class Policy:
     prior_words: int = 15  # that PLAIN_TEXT counts as in the mean, so that it is steady in a short chunk
 
     # Which candidates are rescored.
-    shortest_term: int = 3  # letters; a shorter one resembles too many words, and is only respelled
+    shortest_term: int = 3  # letters; a shorter one resembles too many words, and is only with_names
     least_similarity: float = 60  # below it, the bonus is about 0
     near_miss: float = 90  # about one letter in ten, which is closer than chance
     long_term: int = 6  # for a term of this many letters
@@ -67,7 +67,7 @@ class Policy:
     name_limit: float = 3  # more where the model wrote a name, and less where it wrote another kind of word
     limit_per_difference: float = 0.025  # the share that is lost for each percent of similarity under
     whole_limit: float = 85  # this, as short words resemble many by chance
-    near_miss_limit: float = 15  # against a word that was heard well: "Johnson" stays beside the term "Johansson"
+    near_miss_limit: float = 15  # against a word that the model is sure of: "Johnson" stays beside the term "Johansson"
     other_word_limit: float = 4  # the same for one that is no near miss: "Austria" stays beside "Australia"
     ending_limit: float = 3  # where only the ending differs, as an inflection does; none for a common term
     word_limit_per_rarity: float = 10  # against a word that is no name, for rarity over
@@ -76,7 +76,7 @@ class Policy:
     least_casing: float = 1.5  # for a rare term; a model that writes a name in small letters is mostly in two minds
 
 
-POLICY = Policy()
+POLICY = VocabularyPolicy()
 
 
 class Candidate(NamedTuple):
@@ -109,7 +109,7 @@ class TermIndex:
 class Matcher:
     """Finds the candidates among one chunk's words. `count_tokens` gives 0 for text that the model cannot spell."""
 
-    def __init__(self, index: TermIndex, words: Sequence[Spelled], count_tokens: Callable[[str], int]) -> None:
+    def __init__(self, index: TermIndex, words: Sequence[DecodedWord], count_tokens: Callable[[str], int]) -> None:
         self.index, self.words, self.count_tokens = index, words, count_tokens
         self.texts = [edges(word.text)[1] for word in words]
         self.confidences = [min(token.probability for token in word.sounding) for word in words]
@@ -196,7 +196,7 @@ class Matcher:
         """Each bound on the bonus that applies."""
         term, own, is_homophone = self.index.terms[key], phrase.key.letters, similarity == 100
         rarity = max(self.rarity_of(spoken(term)), POLICY.rare if NO_WORD.search(term) else 0)
-        is_heard_well = self.confidence(phrase) >= POLICY.heard_well
+        is_confident = self.confidence(phrase) >= POLICY.confident
         limit = POLICY.limit_per_rarity * max(0, rarity - POLICY.ordinary)
         limit += POLICY.name_limit * (-1 if self.is_other_case(phrase, term) else named)
         limit += POLICY.homophone * (named and is_homophone and rarity >= POLICY.rare)
@@ -206,7 +206,7 @@ class Matcher:
             yield 0  # a number or a contraction
         if "'" in key.letters and phrase.after.startswith(("'", "\u2019")):
             yield 0  # a plural's possessive
-        if is_heard_well and not is_homophone:
+        if is_confident and not is_homophone:
             yield POLICY.near_miss_limit if similarity >= POLICY.near_miss else POLICY.other_word_limit
             if rarity < POLICY.word_limit_from:
                 yield 0  # the model knows both words, and chose
@@ -221,7 +221,7 @@ class Matcher:
                 yield 0
         elif any(sounds not in phonetic(key.letters) for sounds in settled):
             yield 0
-        elif is_heard_well and not named:
+        elif is_confident and not named:
             yield word_limit(self.rarity(phrase))
 
     def confidence(self, phrase: Phrase) -> float:
@@ -262,8 +262,8 @@ class Matcher:
         return is_acronym or (self.is_cased and phrase.text.islower() and term[0].isupper())
 
     def is_settled(self, index: int, in_name: bool) -> bool:
-        """An ordinary word that the model heard well. A name is ordinary only if it has a token of its own."""
-        if self.confidences[index] < POLICY.heard_well:
+        """An ordinary word that the model is sure of. A name is ordinary only if it has a token of its own."""
+        if self.confidences[index] < POLICY.confident:
             return False
         if in_name and not self.texts[index].islower():
             return self.tokens(index) == 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..text.spelling import Spelled, bare, is_letter
+from ..text.detokenize import DecodedWord, bare, is_letter
 
 APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
 NUMBER = re.compile(r"\d+(?:[^\w\s]\d+)*")
@@ -58,7 +58,7 @@ def edges(text: str) -> tuple[str, str, str]:
     return text[:start], text[start:end], text[end:]
 
 
-def phrases(words: Sequence[Spelled], most_words: int) -> Iterator[Phrase]:
+def phrases(words: Sequence[DecodedWord], most_words: int) -> Iterator[Phrase]:
     """Words in a row with no punctuation between them. A run that has clitics comes both with and without them."""
     keys, parts = [Key.of(word.text) for word in words], [edges(word.text) for word in words]
     for first in range(len(words)):

@@ -147,27 +147,27 @@ class Search:
 
 def run(session: Session, searches: dict[int, Search], filters: Filters) -> None:
     """Takes the searches, each under its clip's index, to their ends."""
-    memory, width = session.memory, next(iter(searches.values())).width
-    prompts = [searches[clip].task.prompt if clip in searches else None for clip in range(memory.batch)]
+    cache, width = session.cache, next(iter(searches.values())).width
+    prompts = [searches[clip].task.prompt if clip in searches else None for clip in range(cache.batch)]
     inputs, taken = session.prompted(prompts)
     used, positions = len(inputs[0]), taken.sum(1, keepdims=True).repeat(width, 1)
-    seen, tokens = taken[:, None].repeat(width, 1), np.zeros((memory.batch, width), int)
+    mask, tokens = taken[:, None].repeat(width, 1), np.zeros((cache.batch, width), int)
     is_greedy = width == 1 and not any(search.temperature for search in searches.values())
-    choices, *queries = session.backend.run(memory.prefill, filters.first_bias, *inputs)
+    choices, *queries = session.backend.run(cache.prefill, filters.first_bias, *inputs)
     while True:
-        following = np.zeros_like(seen)
+        following = np.zeros_like(mask)
         for clip, search in searches.items():
             if search.live:
                 own = choices[clip].reshape(choices.shape[1], -1, 2).tolist()
                 parents = search.advance(own, queries[0][clip] if queries else ())
                 for row, (parent, h) in enumerate(zip(parents, search.live, strict=True)):
-                    following[clip, row], tokens[clip, row] = seen[clip, parent], h.tokens[-1]
+                    following[clip, row], tokens[clip, row] = mask[clip, parent], h.tokens[-1]
                     following[clip, row, used + row] = True
         if not any(search.live for search in searches.values()):
             return
         inputs = session.inputs(session.network.embed(tokens), positions, used, following)
-        choices, *queries = session.backend.run(memory.greedy_step if is_greedy else memory.step, filters.bias, *inputs)
-        seen, used, positions = following, used + width, positions + 1
+        choices, *queries = session.backend.run(cache.greedy_step if is_greedy else cache.step, filters.bias, *inputs)
+        mask, used, positions = following, used + width, positions + 1
 
 
 def generate(session: Session, tasks: Sequence[Task], filters: Filters, decoding: Decoding) -> list[Hypothesis | None]:

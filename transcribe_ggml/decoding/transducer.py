@@ -10,19 +10,19 @@ import numpy as np
 from .. import ggml
 from ..ggml import Array, Backend, Tensor, Weights
 from ..nn.layers import linear, lstm
-from . import Question, Token
+from . import DecodedToken, Substitution
 
 # A prediction holds until the next token, so one pass of the joint network tries it on this many frames.
 WINDOW = 6
 SKIPPING_WINDOW = 2  # on the CPU, for a model whose durations mostly lead straight to its next token
-ROWS_WEIGHED_TOGETHER = 24
+ROWS_RESCORED_TOGETHER = 24
 SLACK = 1  # frames by which other tokens may lie outside those that they replace
 
 Row = TypeVar("Row")
 
 
 @dataclass
-class Hypothesis:
+class TransducerState:
     """Where decoding stands, so that it can go on when more frames come."""
 
     state: Array  # [2 * layers + 1, width]: each layer's hidden and cell state, then the prediction
@@ -46,9 +46,9 @@ class Transducer:
         if w.joint.out.weight.shape[0] != self.classes + len(durations) or min(durations, default=0) < 0:
             raise ValueError("its joint network does not fit its tokens and durations")
 
-    def start(self, keeps_trail: bool = False) -> Hypothesis:
+    def start(self, keeps_trail: bool = False) -> TransducerState:
         state = np.zeros((2 * self.layers + 1, self.width), np.float32)
-        return Hypothesis(state, self.blank, state, [] if keeps_trail else None)
+        return TransducerState(state, self.blank, state, [] if keeps_trail else None)
 
     def project(self, encoded: Tensor) -> Tensor:
         """The encoder's share of the joint network, which is the same at every step."""
@@ -76,10 +76,10 @@ class Transducer:
         return state, self.join(windows + state[:, -1:])
 
     def decode(
-        self, backend: Backend, hypotheses: Sequence[Hypothesis], clips: Sequence[Array], first: int = 0
-    ) -> list[list[Token]]:
+        self, backend: Backend, hypotheses: Sequence[TransducerState], clips: Sequence[Array], first: int = 0
+    ) -> list[list[DecodedToken]]:
         """The tokens in each clip of projected frames, which start at frame `first`."""
-        found: list[list[Token]] = [[] for _ in clips]
+        found: list[list[DecodedToken]] = [[] for _ in clips]
         ends = [first + len(clip) for clip in clips]
         size = SKIPPING_WINDOW if self.durations and not backend.device.is_gpu else WINDOW
         filled = [np.pad(clip, ((0, size), (0, 0))) for clip in clips]
@@ -97,7 +97,7 @@ class Transducer:
                 found[i] += self.advance(h, window[: ends[i] - h.frame])
         return found
 
-    def advance(self, h: Hypothesis, window: list[list[float]]) -> list[Token]:
+    def advance(self, h: TransducerState, window: list[list[float]]) -> list[DecodedToken]:
         """Steps over blanks up to the first token, or else past the window."""
         start = h.frame
         while h.frame < start + len(window):
@@ -110,32 +110,32 @@ class Transducer:
                 h.last, h.before = int(label), h.state
                 if h.trail is not None:
                     h.trail.append(h.state)
-                return [Token(h.last, frame, frame + max(1, step), probability)]
+                return [DecodedToken(h.last, frame, frame + max(1, step), probability)]
         return []
 
-    def weigh(
+    def rescore(
         self,
         backend: Backend,
         frames: Array,
-        tokens: Sequence[Token],
+        tokens: Sequence[DecodedToken],
         trail: Sequence[Array],
-        questions: Sequence[Question],
+        substitutions: Sequence[Substitution],
     ) -> Array:
-        """The log-likelihood of each question's tokens and then of the token after them, over all alignments.
+        """The log-likelihood of each substitution's tokens and then of the token after them, over all alignments.
 
         This is the forward algorithm on the frames of the replaced tokens. A last row stands for all later frames.
         """
         rows, labels, forward = [], [], []
-        for first, end, asked in questions:
+        for first, end, ids in substitutions:
             start, stop = max(0, tokens[first].start - SLACK), min(len(frames), tokens[end - 1].end + SLACK)
             following = tokens[end : end + 1]
             last = following[0].start if following else len(frames) - 1
             indices = [*range(start, min(stop, last) if following else stop), last]
             rows.append(frames[indices])
-            labels.append([*asked, following[0].id if following else self.blank])
+            labels.append([*ids, following[0].id if following else self.blank])
             forward.append((np.arange(start, start + len(indices)) <= tokens[first].start).astype(float))
-        scores = np.zeros(len(questions))
-        states = {i: trail[question.first] for i, question in enumerate(questions)}
+        scores = np.zeros(len(substitutions))
+        states = {i: trail[substitution.first] for i, substitution in enumerate(substitutions)}
         for n in range(max(map(len, labels))):
             summed = [rows[i] + state[-1] for i, state in states.items()]
             found = self.probabilities(backend, summed, [labels[i][n] for i in states])
@@ -167,7 +167,7 @@ class Transducer:
         The likeliest token's probability gives the softmax's scale, so that the logits stay on the device.
         """
         counts, summed, out = [len(part) for part in rows], np.concatenate(rows), self.w.joint.out
-        best = backend.run(self.join, np.pad(summed, ((0, -len(summed) % ROWS_WEIGHED_TOGETHER), (0, 0))))
+        best = backend.run(self.join, np.pad(summed, ((0, -len(summed) % ROWS_RESCORED_TOGETHER), (0, 0))))
         hidden, best, bias = np.maximum(summed, 0), best[: len(summed)], out.tensor("bias").numpy()
 
         def logits(labels: Array) -> Array:

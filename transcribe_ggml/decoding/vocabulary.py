@@ -1,4 +1,4 @@
-"""Puts the user's terms where the model heard something like them, and leaves every other word alone.
+"""Puts the user's terms where the model wrote something like them, and leaves every other word alone.
 
 A phrase that is spelled like a term is a candidate. The decoder rescores it: the term stands if its log-likelihood,
 plus the candidate's bonus, beats that of the model's own words.
@@ -13,10 +13,10 @@ from functools import cache
 import numpy as np
 
 from ..errors import VocabularyError
-from ..text.spelling import Spelled, Token
+from ..text.detokenize import DecodedToken, DecodedWord
 from ..text.terms import LONGEST_TERM, terms_in
 from ..text.tokenizer import Tokenizer
-from . import Evidence, Question
+from . import Rescorer, Substitution
 from .candidates import Candidate, Matcher, TermIndex
 from .phrases import APOSTROPHE, Key, edges, spoken
 
@@ -38,9 +38,9 @@ class Vocabulary:
     def __bool__(self) -> bool:
         return bool(self.terms)
 
-    def apply(self, words: list[Spelled], tokens: Sequence[Token], evidence: Evidence) -> list[Spelled]:
+    def apply(self, words: list[DecodedWord], tokens: Sequence[DecodedToken], rescorer: Rescorer) -> list[DecodedWord]:
         candidates = Matcher(self.index, words, cache(self.count_tokens)).candidates()
-        margins = self.margins(candidates, words, tokens, evidence)
+        margins = self.margins(candidates, words, tokens, rescorer)
         winners = [(margin, candidate) for margin, candidate in zip(margins, candidates, strict=True) if margin > 0]
         # Where they overlap, a term of more words goes first, since it has more of the sound on its side.
         winners.sort(key=lambda winner: (len(winner[1].term.split()), winner[0]), reverse=True)
@@ -63,18 +63,22 @@ class Vocabulary:
         return max(len(self.tokenizer.encode(" " + part)) for part in APOSTROPHE.split(text.lower()))
 
     def margins(
-        self, candidates: Sequence[Candidate], words: Sequence[Spelled], tokens: Sequence[Token], evidence: Evidence
+        self,
+        candidates: Sequence[Candidate],
+        words: Sequence[DecodedWord],
+        tokens: Sequence[DecodedToken],
+        rescorer: Rescorer,
     ) -> list[float]:
         """By how much each term, with its bonus, beats the model's own words."""
-        questions: dict[Question, int] = {}
+        substitutions: dict[Substitution, int] = {}
         asked = []
         for candidate in candidates:
             head, tail = words[candidate.phrase.first], words[candidate.phrase.end - 1]
             span = head.first, tail.end - (len(tail.tokens) - 1 - tail.tokens.index(tail.sounding[-1]))
             own = tuple(token.id for token in tokens[slice(*span)])
             forms = [own, *self.tokenizations(candidate, head.spaced, own)] if candidate.bonus < math.inf else []
-            asked.append([questions.setdefault(Question(*span, ids), len(questions)) for ids in forms])
-        scores = evidence(list(questions)) if questions else np.empty(0)
+            asked.append([substitutions.setdefault(Substitution(*span, ids), len(substitutions)) for ids in forms])
+        scores = rescorer(list(substitutions)) if substitutions else np.empty(0)
         return [
             candidate.bonus + (max(scores[rows[1:]], default=-np.inf) - scores[rows[0]] if rows else 0)
             for candidate, rows in zip(candidates, asked, strict=True)
@@ -87,7 +91,7 @@ class Vocabulary:
             term = term.replace("-", " ")
         before, after = " " * spaced + phrase.before, edges("x" + phrase.after)[1][1:]
         capitalized = " ".join(word.capitalize() for word in term.split())
-        if candidate.is_exact:  # only the case is in question
+        if candidate.is_exact:  # only the case is in substitution
             forms = [self.tokenizer.encode(before + text + after) for text in (term, capitalized)]
             return [form for form in forms if form]
         cased = before + (term.lower() if phrase.text[0].islower() else capitalized) + after
@@ -98,7 +102,7 @@ class Vocabulary:
 
     def keeping(self, own: tuple[int, ...], text: str, keeps_end: bool) -> tuple[int, ...]:
         """Tokens for the text that start, and perhaps end, with as many of the model's own as fit."""
-        pieces = [self.tokenizer.spelling(token).decode(errors="replace").lower() for token in own]
+        pieces = [self.tokenizer.token_bytes(token).decode(errors="replace").lower() for token in own]
         start, end = 0, len(own)
         while start < end and text.lower().startswith(pieces[start]):
             start, text = start + 1, text[len(pieces[start]) :]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from ..audio.recording import Source
 from ..ggml.profile import Cost, Profile
 from ..options import LoadOptions, TranscribeOptions
-from .sides import Runner, Side, check_repeats, repeatable
+from .variants import Runner, Variant, check_repeats, repeatable
 
 
 @dataclass(frozen=True)
 class Bench:
     duration: float  # of the recording
-    side: Side
+    variant: Variant
     peak_memory: int | None  # bytes, of the whole process
     device_memory: int  # bytes of weights, caches and working memory
     operations: dict[str, Cost]  # the slowest first
@@ -37,4 +37,4 @@ def bench(source: Source, load_options: LoadOptions, options: TranscribeOptions,
     backend.profile = runner.model._open_parts()[1].backend.profile = costs = Profile()
     runner.transcribe(runner.model)
     operations = dict(sorted(costs.items(), key=lambda item: -item[1].seconds))
-    return Bench(runner.transcript.duration, runner.side(), memory, backend.bytes_held, operations)
+    return Bench(runner.transcript.duration, runner.variant(), memory, backend.bytes_held, operations)

@@ -10,8 +10,8 @@ from ..errors import FormatError
 from ..options import LoadOptions, TranscribeOptions
 from ..transcript import Progress
 from .layers import first_to_diverge, tap_errors
-from .sides import Runner, Settings, Side, check_repeats, load_options_of, repeatable
 from .timing import Spread
+from .variants import Runner, Settings, Variant, check_repeats, load_options_of, repeatable
 from .words import Difference, differences, units, word_error_rate
 
 # The relative error that rounding can give a single layer.
@@ -21,8 +21,8 @@ SAME_ARITHMETIC, FLOATS, INTEGERS = 1e-6, 0.005, 0.03
 @dataclass(frozen=True)
 class Comparison:
     duration: float  # of the recording
-    a: Side
-    b: Side
+    a: Variant
+    b: Variant
     speedup: Spread  # A's time over B's, round by round
     differences: list[Difference]
     word_error_rates: tuple[float, float] | None  # given a reference
@@ -31,11 +31,13 @@ class Comparison:
     diverges: str | None  # the first tap whose error rounding does not explain
 
 
-def rounding(a: Side, b: Side) -> float:
-    arithmetic = [{name: x for name, x in side.settings.items() if name not in ("model", "threads")} for side in (a, b)]
+def rounding(a: Variant, b: Variant) -> float:
+    arithmetic = [
+        {name: x for name, x in variant.settings.items() if name not in ("model", "threads")} for variant in (a, b)
+    ]
     if arithmetic[0] == arithmetic[1]:
         return SAME_ARITHMETIC
-    return FLOATS if all(side["quant"] in ("f32", "f16") for side in arithmetic) else INTEGERS
+    return FLOATS if all(variant["quant"] in ("f32", "f16") for variant in arithmetic) else INTEGERS
 
 
 def compare(
@@ -50,8 +52,8 @@ def compare(
     progress: Callable[[Progress], None] | None = None,
     **keywords: Any,
 ) -> Comparison:
-    """Each side is a mapping or a text such as "parakeet-v3,quant=f16". Other keywords are those of `transcribe`."""
-    first, second = (load_options_of(side, LoadOptions()) for side in (a, b))
+    """Each variant is a mapping or a text such as "parakeet-v3,quant=f16". Other keywords are those of `transcribe`."""
+    first, second = (load_options_of(variant, LoadOptions()) for variant in (a, b))
     options = TranscribeOptions.from_keywords(**keywords)
     return run_comparison(source, first, second, options, reference, repeats, tolerance, sample_rate, progress)
 
@@ -72,7 +74,7 @@ def run_comparison(
         raise FormatError("the reference has no words; give the text that is spoken")
     source = repeatable(source)
     first, second = runners = [
-        Runner(side, lambda model: model._transcribe(source, options, progress, sample_rate)) for side in (a, b)
+        Runner(variant, lambda model: model._transcribe(source, options, progress, sample_rate)) for variant in (a, b)
     ]
     for runner in runners:
         runner.warm_up()
@@ -84,14 +86,16 @@ def run_comparison(
     recognizer = first.model._recognizer(options)
     clips = (clip.samples for clip in recognizer.clips(blocks))
     layers = tap_errors(recognizer.family, second.model._family, clips, recognizer.options)
-    sides = first.side(), second.side()
-    tolerance = rounding(*sides) if tolerance is None else tolerance
+    variants = first.variant(), second.variant()
+    tolerance = rounding(*variants) if tolerance is None else tolerance
     return Comparison(
         first.transcript.duration,
-        *sides,
+        *variants,
         Spread.of(x["total"] / y["total"] for x, y in zip(first.runs, second.runs, strict=True)),
         differences(first.transcript.words, second.transcript.words),
-        (word_error_rate(reference, sides[0].text), word_error_rate(reference, sides[1].text)) if reference else None,
+        (word_error_rate(reference, variants[0].text), word_error_rate(reference, variants[1].text))
+        if reference
+        else None,
         layers,
         tolerance,
         first_to_diverge(layers, tolerance),

@@ -17,7 +17,7 @@ JUMP = 3  # rounding errors add up from layer to layer, but not this fast
 MOST_DRIFT = 0.25  # nor this far
 
 
-class Run(NamedTuple):
+class GraphRun(NamedTuple):
     graph: object  # its name and its shapes
     results: Any
     taps: dict[str, Array]
@@ -32,14 +32,14 @@ class Lockstep:
 
     def __init__(self, taps: dict[str, Array]) -> None:
         self.taps = taps  # which each run fills
-        self.runs: deque[Run] = deque()
+        self.runs: deque[GraphRun] = deque()
         self.squares: defaultdict[str, Array] = defaultdict(lambda: np.zeros(2))  # of the difference, and of A
 
-    def record(self, run: Callable[..., Any], function: Callable[..., Any], *arrays: Any) -> Run:
+    def record(self, run: Callable[..., Any], function: Callable[..., Any], *arrays: Any) -> GraphRun:
         self.taps.clear()
         results = run(function, *arrays)
         outputs = (*(results if isinstance(results, tuple) else [results]), *self.taps.values())
-        return Run((name_of(function), [*self.taps], [x.shape for x in outputs]), results, {**self.taps})
+        return GraphRun((name_of(function), [*self.taps], [x.shape for x in outputs]), results, {**self.taps})
 
     def lead(self, *call: Any) -> Any:
         self.runs.append(self.record(*call))

@@ -27,7 +27,7 @@ def draw_errors(axes: Axes, comparison: Comparison) -> None:
     axes.set_title("Error of B against A, by layer", loc="left")
     names, errors = list(comparison.layers), np.array([*comparison.layers.values()])
     if not errors.any():
-        note(axes, f"All {len(names)} taps are identical" if names else "The sides have no taps in common")
+        note(axes, f"All {len(names)} taps are identical" if names else "The variants have no taps in common")
         return
     # Each block gets the same width, with its last tap on its tick.
     blocks = [(block, len(list(taps))) for block, taps in groupby(names, block_of)]
@@ -58,9 +58,9 @@ def draw_errors(axes: Axes, comparison: Comparison) -> None:
 
 def draw_times(axes: Axes, comparison: Comparison) -> None:
     axes.set_title(f"Time by stage: {speed_verdict(comparison)}", loc="left")
-    sides = zip("AB", (comparison.a, comparison.b), labels(comparison), COLOURS, (-0.2, 0.2), strict=True)
-    for letter, side, label, colour, shift in sides:
-        spreads = [side.seconds[stage] for stage in STAGES]
+    variants = zip("AB", (comparison.a, comparison.b), labels(comparison), COLOURS, (-0.2, 0.2), strict=True)
+    for letter, variant, label, colour, shift in variants:
+        spreads = [variant.seconds[stage] for stage in STAGES]
         medians = [1000 * x.median for x in spreads]
         whiskers = [[1000 * (x.median - x.least) for x in spreads], [1000 * (x.most - x.median) for x in spreads]]
         places = [place + shift for place in range(len(STAGES))]

@@ -10,8 +10,8 @@ from itertools import groupby
 from ..formats import clock
 from .bench import Bench
 from .compare import Comparison
-from .sides import LOAD_SETTINGS, Side
 from .timing import STAGES, Spread
+from .variants import LOAD_SETTINGS, Variant
 
 MOST_DIFFERENCES = 20
 
@@ -38,11 +38,11 @@ def block_of(tap: str) -> str:
 
 
 def labels(comparison: Comparison) -> list[str]:
-    """What sets each side apart."""
+    """What sets each variant apart."""
     a, b = comparison.a.settings, comparison.b.settings
     compared = {**a, **b} if a["kernels"] == b["kernels"] else LOAD_SETTINGS  # tuned kernels have no forms to list
     names = [name for name in compared if a.get(name) != b.get(name)] or ["model"]
-    return [", ".join(f"{name}={side.get(name, 'default')}" for name in names) for side in (a, b)]
+    return [", ".join(f"{name}={variant.get(name, 'default')}" for name in names) for variant in (a, b)]
 
 
 def speed_verdict(comparison: Comparison) -> str:
@@ -55,18 +55,18 @@ def speed_verdict(comparison: Comparison) -> str:
     return f"{'B' if ratio.median > 1 else 'A'} is {median:.2f} times as fast ({least:.2f} to {most:.2f})"
 
 
-def side_rows(sides: Sequence[Side], duration: float) -> Iterator[Sequence[str]]:
-    for name in dict.fromkeys(name for side in sides for name in side.settings):
-        yield name, *(str(side.settings.get(name, "-")) for side in sides)
-    yield "hardware", *(side.hardware for side in sides)
-    if any(side.settings["device"] != "cpu" for side in sides):
-        yield "fell back to the CPU", *(" ".join(side.fallbacks) or "nothing" for side in sides)
+def variant_rows(variants: Sequence[Variant], duration: float) -> Iterator[Sequence[str]]:
+    for name in dict.fromkeys(name for variant in variants for name in variant.settings):
+        yield name, *(str(variant.settings.get(name, "-")) for variant in variants)
+    yield "hardware", *(variant.hardware for variant in variants)
+    if any(variant.settings["device"] != "cpu" for variant in variants):
+        yield "fell back to the CPU", *(" ".join(variant.fallbacks) or "nothing" for variant in variants)
     yield ()
-    yield "load, ms", *(milliseconds(side.load) for side in sides)
-    yield "first run, ms", *(milliseconds(side.first_run) for side in sides)
+    yield "load, ms", *(milliseconds(variant.load) for variant in variants)
+    yield "first run, ms", *(milliseconds(variant.first_run) for variant in variants)
     for stage in STAGES:
-        yield f"{stage}, ms", *(with_spread(side.seconds[stage]) for side in sides)
-    yield "times real time", *(f"{duration / side.seconds['total'].median:.1f}" for side in sides)
+        yield f"{stage}, ms", *(with_spread(variant.seconds[stage]) for variant in variants)
+    yield "times real time", *(f"{duration / variant.seconds['total'].median:.1f}" for variant in variants)
 
 
 def words_section(comparison: Comparison) -> str:
@@ -92,7 +92,7 @@ def layers_section(comparison: Comparison) -> str:
 
 
 def comparison_text(comparison: Comparison) -> str:
-    rows = [("", "A", "B"), *side_rows([comparison.a, comparison.b], comparison.duration)]
+    rows = [("", "A", "B"), *variant_rows([comparison.a, comparison.b], comparison.duration)]
     if comparison.word_error_rates:
         rows.append(("word error rate", *(f"{rate:.2%}" for rate in comparison.word_error_rates)))
     speed = f"Speed: {speed_verdict(comparison)}."
@@ -100,7 +100,7 @@ def comparison_text(comparison: Comparison) -> str:
 
 
 def bench_text(bench: Bench) -> str:
-    rows = list(side_rows([bench.side], bench.duration))
+    rows = list(variant_rows([bench.variant], bench.duration))
     memories = {"held on the device, MiB": bench.device_memory, "peak of the process, MiB": bench.peak_memory}
     rows += [(name, f"{size / 2**20:,.0f}") for name, size in memories.items() if size is not None]
     total = sum(cost.seconds for cost in bench.operations.values()) or 1

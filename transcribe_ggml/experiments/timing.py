@@ -32,7 +32,7 @@ class Stopwatch(threading.local):
 
     def __init__(self, seconds: dict[str, float]) -> None:
         self.seconds = seconds
-        self.since: float | None = None  # None outside a batch, where the speech detector runs
+        self.since: float | None = None  # None outside a batch, where the VAD runs
         self.encoder: str | None = None
 
     def lap(self, stage: str) -> None:

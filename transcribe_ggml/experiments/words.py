@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from ..text.spelling import UNSPACED, bare, has_letters
+from ..text.detokenize import UNSPACED, bare, has_letters
 from ..transcript import Word, joined
 
 # A Han or kana character counts as a word. Hyphens, dashes and slashes part words; other marks are dropped.
@@ -16,7 +16,7 @@ WORD = re.compile(rf"{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern})[^\s/\-\u2010-\
 @dataclass(frozen=True)
 class Difference:
     start: float
-    a: str  # empty where only the other side has words
+    a: str  # empty where only the other variant has words
     b: str
 
 
@@ -32,16 +32,16 @@ def word_error_rate(reference: str, text: str) -> float:
 
 
 def differences(a: Sequence[Word], b: Sequence[Word]) -> list[Difference]:
-    """Each stretch where the sides have other words."""
+    """Each stretch where the variants have other words."""
     from rapidfuzz.distance import Levenshtein
 
-    sides = [[(unit, word) for word in words for unit in units(word.text)] for words in (a, b)]
-    steps = Levenshtein.opcodes(*([unit for unit, _ in side] for side in sides))
+    variants = [[(unit, word) for word in words for unit in units(word.text)] for words in (a, b)]
+    steps = Levenshtein.opcodes(*([unit for unit, _ in variant] for variant in variants))
     found = []
     for equal, group in groupby(steps, lambda step: step.tag == "equal"):
         if not equal:
             run = list(group)
-            parts = sides[0][run[0].src_start : run[-1].src_end], sides[1][run[0].dest_start : run[-1].dest_end]
+            parts = variants[0][run[0].src_start : run[-1].src_end], variants[1][run[0].dest_start : run[-1].dest_end]
             left, right = (dict.fromkeys(word for _, word in part) for part in parts)
             found.append(Difference(min(word.start for word in (*left, *right)), joined(left), joined(right)))
     return found

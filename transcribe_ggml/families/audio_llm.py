@@ -30,9 +30,9 @@ TENSOR_NAMES = {
 }
 
 
-def language_config(decoder: Callable[..., Any]) -> language_model.Config:
+def language_config(decoder: Callable[..., Any]) -> language_model.LanguageModelConfig:
     width, multiplier = decoder("head_dim"), decoder("attention_multiplier", None)
-    return language_model.Config(
+    return language_model.LanguageModelConfig(
         layers=decoder("n_layers"),
         head_width=width,
         positions=decoder("max_position_embeddings"),

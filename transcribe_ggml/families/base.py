@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ..decoding import Evidence, Token, ctc
+from ..decoding import DecodedToken, Rescorer, ctc
 from ..decoding.search import Decoding
 from ..decoding.vocabulary import Vocabulary
 from ..errors import ModelError
@@ -89,7 +89,9 @@ class Traits:
     clean_level: float | None = None  # to which speech without noise is brought,
     clean_tolerance: float = 0  # if it is further than this from it
     retry_levels: tuple[float, ...] = (-20, -34)  # at which missed speech is tried again, in turn
-    doubt: float = 3  # a word accounts for speech as its confidence to this power, so that garbled speech is retried
+    confidence_power: float = (
+        3  # a word accounts for speech as its confidence to this power, so that garbled speech is retried
+    )
     word_times: bool = True  # False where its tokens' frames mean nothing
     autoregressive: bool = False  # so that a batch saves time, and costs much memory
     pads_clips: bool = False  # so that a short one costs as much as the longest
@@ -111,8 +113,8 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Recognition:
-    tokens: list[Token]
-    evidence: Evidence | None = None  # given where there is a vocabulary
+    tokens: list[DecodedToken]
+    rescorer: Rescorer | None = None  # given where there is a vocabulary
     language: str | None = None
     emotion: str | None = None
     event: str | None = None
@@ -123,14 +125,14 @@ class Recognition:
 class StreamingDecoder(Protocol):
     """Takes a recording piece by piece, and gives each token once."""
 
-    def feed(self, samples: Array, last: bool) -> list[Token]: ...
+    def feed(self, samples: Array, last: bool) -> list[DecodedToken]: ...
 
 
 class Family(ABC):
     architecture: ClassVar[str]  # as GGUF names it
     model_types: ClassVar[tuple[str, ...]]  # as the publishers' configurations name it
     aliases: ClassVar[dict[str, Alias]]
-    spellings: ClassVar[dict[str, str]] = {}  # parts of the names that `nn` reads, and the GGUF layout's for them
+    gguf_names: ClassVar[dict[str, str]] = {}  # parts of the names that `nn` reads, and the GGUF layout's for them
 
     frame_seconds: float  # between two encoder frames
     subsampling = 1  # frames of features in one of the encoder's
@@ -140,7 +142,7 @@ class Family(ABC):
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         self.backend, self.metadata = backend, file.metadata
-        self.weights = Weights(respelled(file.tensors, {part: ours for ours, part in self.spellings.items()}))
+        self.weights = Weights(with_names(file.tensors, {part: ours for ours, part in self.gguf_names.items()}))
         self.tokenizer = Tokenizer(file.metadata)
         self.languages: tuple[str, ...] = tuple(file.metadata.get("general.languages", ()))
 
@@ -170,8 +172,8 @@ class Family(ABC):
         )
         for index, kept in enumerate(frames):
             tokens = ctc.greedy(best[index, kept], blank)
-            evidence = ctc.evidence(logits[0][index, kept], tokens, blank) if logits else None
-            yield Recognition(tokens, evidence), best[index, :, 0]
+            rescorer = ctc.rescorer(logits[0][index, kept], tokens, blank) if logits else None
+            yield Recognition(tokens, rescorer), best[index, :, 0]
 
     @abstractmethod
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
@@ -211,7 +213,7 @@ def processor_of(checkpoint: Checkpoint) -> dict[str, Any]:
     return {**settings, **settings.get("feature_extractor", {}), **settings.get("audio_processor", {})}
 
 
-def respelled(tensors: Mapping[str, Named], parts: Mapping[str, str]) -> dict[str, Named]:
+def with_names(tensors: Mapping[str, Named], parts: Mapping[str, str]) -> dict[str, Named]:
     names = list(tensors)
     for old, new in parts.items():
         names = [name.replace(old, new) for name in names]

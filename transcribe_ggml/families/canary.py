@@ -21,7 +21,7 @@ class Canary(Multitask):
         "canary-1b-flash": Alias("nvidia/canary-1b-flash", FLASH_LANGUAGES, 0.88e9, "CC-BY-4.0"),
         "canary-180m-flash": Alias("nvidia/canary-180m-flash", FLASH_LANGUAGES, 0.18e9, "CC-BY-4.0"),
     }
-    spellings: ClassVar = {
+    gguf_names: ClassVar = {
         "dec.token_embd.": "dec.embed.token.",
         "dec.pos_emb.weight": "dec.embed.pos_enc",
         "dec.input_norm.": "dec.embed.norm.",

@@ -14,7 +14,7 @@ class Cohere(Multitask):
     architecture, prefix = "cohere_asr", "stt.cohere"
     model_types = ("cohere_asr",)
     aliases: ClassVar = {"cohere": Alias("CohereLabs/cohere-transcribe-03-2026", LANGUAGES, 2.0e9, "Apache-2.0")}
-    spellings: ClassVar = {
+    gguf_names: ClassVar = {
         "enc.proj.": "enc_dec_proj.",
         "dec.token_embd.": "dec.embed.token.",
         "dec.pos_emb.weight": "dec.embed.pos_enc",

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import ClassVar
 
 from .. import ggml
-from ..decoding import Token
+from ..decoding import DecodedToken
 from ..ggml import Array, Backend, GgufFile, Tensor, tap
 from ..nn import sanm
 from ..nn.layers import linear
@@ -44,7 +44,7 @@ class FunAsrNano(audio_llm.AudioLanguageModel):
     aliases: ClassVar = {
         "fun-asr-nano": Alias("FunAudioLLM/Fun-ASR-Nano-2512", (*LANGUAGE_NAMES,), 0.83e9, "FunASR Model"),
     }
-    spellings: ClassVar = {"dec.blocks.": "dec.layers."}
+    gguf_names: ClassVar = {"dec.blocks.": "dec.layers."}
     ends = ("<|im_end|>", "<|endoftext|>")
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
@@ -80,12 +80,12 @@ class FunAsrNano(audio_llm.AudioLanguageModel):
         results = super().recognize(clips, options)
         return [replace(result, tokens=self.without_silences(result.tokens)) for result in results]
 
-    def without_silences(self, tokens: Sequence[Token]) -> list[Token]:
-        """It writes "/sil" for a silence. Those tokens become ones that spell nothing, so that the rest keep their
+    def without_silences(self, tokens: Sequence[DecodedToken]) -> list[DecodedToken]:
+        """It writes "/sil" for a silence. Those tokens become ones without text, so that the rest keep their
         places."""
-        spellings = [self.tokenizer.spelling(token.id) for token in tokens]
-        marked = {byte for mark in SILENCE_MARK.finditer(b"".join(spellings)) for byte in range(*mark.span())}
-        (mute,), ends = self.tokenizer.named(self.ends[0]), accumulate(map(len, spellings))
+        pieces = [self.tokenizer.token_bytes(token.id) for token in tokens]
+        marked = {byte for mark in SILENCE_MARK.finditer(b"".join(pieces)) for byte in range(*mark.span())}
+        (mute,), ends = self.tokenizer.named(self.ends[0]), accumulate(map(len, pieces))
         return [t._replace(id=mute) if end - 1 in marked else t for t, end in zip(tokens, ends, strict=True)]
 
     @staticmethod

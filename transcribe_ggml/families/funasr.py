@@ -30,8 +30,10 @@ class Frontend:
         return low_frame_rate(self.filterbank(samples), self.stacked, self.step)
 
 
-def encoder_config(metadata: Mapping[str, Any], prefix: str) -> sanm.Config:
-    return sanm.Config(*map(section(metadata, prefix), ("d_model", "n_blocks", "tp_blocks", "n_heads", "sanm_shift")))
+def encoder_config(metadata: Mapping[str, Any], prefix: str) -> sanm.SanmConfig:
+    return sanm.SanmConfig(
+        *map(section(metadata, prefix), ("d_model", "n_blocks", "tp_blocks", "n_heads", "sanm_shift"))
+    )
 
 
 def describe_encoder(encoder: Mapping[str, Any], frontend: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ class Granite4(audio_llm.AudioLanguageModel):
         "granite-4": Alias("ibm-granite/granite-speech-4.1-2b", LANGUAGES, 2.3e9, "Apache-2.0"),
         "granite-4.0": Alias("ibm-granite/granite-4.0-1b-speech", LANGUAGES, 2.3e9, "Apache-2.0"),
     }
-    spellings: ClassVar = {
+    gguf_names: ClassVar = {
         **{f".ff{n}.linear{m}.": f".ff{n}.{name}." for n in (1, 2) for m, name in ((1, "up"), (2, "down"))},
         ".norm_out.": ".norm_post.",
         "qformer.input_norm": "qformer.final_norm",
@@ -72,8 +72,10 @@ class Granite4(audio_llm.AudioLanguageModel):
         if own("encoder.cat_hidden_layers", ()) or own("projector.cross_attn_frequency") != 1:
             raise ValueError("the Plus variant, and a Q-Former that skips cross-attention, are not implemented")
         layers = own("encoder.n_layers")
-        self.config = granite.Config(layers, own("encoder.n_heads"), own("encoder.context_size"), (), layers // 2)
-        self.projector = qformer.Config(
+        self.config = granite.GraniteConfig(
+            layers, own("encoder.n_heads"), own("encoder.context_size"), (), layers // 2
+        )
+        self.projector = qformer.QFormerConfig(
             own("projector.n_layers"), own("projector.n_heads"), own("window_size"), own("projector.layer_norm_eps")
         )
         self.queries: int = self.weights.proj.tensor("query").shape[-2]

@@ -43,7 +43,7 @@ class Granite5(Family):
     def __init__(self, file: GgufFile, backend: Backend) -> None:
         super().__init__(file, backend)
         encoder, frontend = section(file.metadata, "stt.granite5_ctc.encoder"), section(file.metadata, "stt.frontend")
-        self.config = granite.Config(
+        self.config = granite.GraniteConfig(
             layers=encoder("n_layers"),
             heads=encoder("n_heads"),
             context=encoder("context_size"),

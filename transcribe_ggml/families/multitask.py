@@ -74,7 +74,7 @@ class Multitask(Family):
         own = section(file.metadata, self.prefix)
         if own("decoder.activation") != "relu":
             raise ValueError("only a decoder with ReLU is implemented")
-        self.config = conformer.Config(own("encoder.n_layers"), own("encoder.n_heads"))
+        self.config = conformer.ConformerConfig(own("encoder.n_layers"), own("encoder.n_heads"))
         self.features = nemo.features(file.metadata)
         self.frame_seconds = self.features.mel.hop * conformer.SUBSAMPLING / SAMPLE_RATE
         text = NemoTextDecoder(self.weights.dec, own("decoder.n_layers"), own("decoder.n_heads"), ggml.relu)
@@ -92,24 +92,24 @@ class Multitask(Family):
     def encoded(self, clips: Sequence[Array], options: Options) -> Session:
         features = [self.features(clip) for clip in clips]
         session = open_session(self.backend, self.decoder, clips, LONGEST_PROMPT, options)
-        session.listen(
+        session.encode(
             self.network, padded(features, self.backend), [self.config.output_frames(len(clip)) for clip in features]
         )
         return session
 
-    def language_odds(self, session: Session) -> list[dict[str, float]]:
-        """A model that learnt to predict its prompt says the language next. One that did not gives no odds."""
-        odds = session.distribution([session.network.embed(self.opening)] * session.memory.batch)
+    def language_probs(self, session: Session) -> list[dict[str, float]]:
+        """A model that learnt to predict its prompt says the language next. One that did not gives no probabilities."""
+        probs = session.distribution([session.network.embed(self.opening)] * session.cache.batch)
         return [
             dict(zip(self.languages, (own / own.sum()).tolist(), strict=True)) if own.sum() > NAMES_A_LANGUAGE else {}
-            for own in odds[:, self.language_tokens]
+            for own in probs[:, self.language_tokens]
         ]
 
     def detect_language(self, clip: Array) -> dict[str, float]:
-        return self.language_odds(self.encoded([clip], Options()))[0] or super().detect_language(clip)
+        return self.language_probs(self.encoded([clip], Options()))[0] or super().detect_language(clip)
 
-    def spoken(self, odds: dict[str, float], expected: str | None, clip: Array, options: Options) -> str:
-        language = likeliest_language(odds, expected, clip.size) if odds else expected or "en"
+    def spoken(self, probs: dict[str, float], expected: str | None, clip: Array, options: Options) -> str:
+        language = likeliest_language(probs, expected, clip.size) if probs else expected or "en"
         if options.translate and not expected:  # later on, one chunk's language must not cost the whole recording
             require_english(language, options.translate)
         return language
@@ -121,10 +121,10 @@ class Multitask(Family):
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         session, network = self.encoded(clips, options), self.decoder.network
         expected = options.expected or [None] * len(clips)
-        odds = [{options.language: 1.0}] * len(clips) if options.language else self.language_odds(session)
-        languages = [options.language or self.spoken(*own, options) for own in zip(odds, expected, clips, strict=True)]
+        probs = [{options.language: 1.0}] * len(clips) if options.language else self.language_probs(session)
+        languages = [options.language or self.spoken(*own, options) for own in zip(probs, expected, clips, strict=True)]
         frames = [self.config.output_frames(clip.size // self.features.mel.hop) for clip in clips]
-        changes = language_changes(session, clips, frames, odds, lambda: self.language_odds(session))
+        changes = language_changes(session, clips, frames, probs, lambda: self.language_probs(session))
         prompts = [network.embed(self.prompt(language, options)) for language in languages]
         filters = plain_filters(self.tokenizer, network.classes, self.tokenizer.named(END), options)
         results = generated(session, clips, prompts, filters, options)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..decoding import Token
+from ..decoding import DecodedToken
 from ..decoding.transducer import Transducer
 from ..errors import ModelError
 from ..ggml import Array, Backend, GgufFile, Span, Tensor, tap
@@ -73,7 +73,7 @@ class Parakeet(Family):
             raise ValueError("language prompts, speaker kernels and joint networks without ReLU are not implemented")
         style, conv_left = own("encoder.att_context_style", "regular"), own("encoder.conv_context_left", -1)
         context = [own("encoder.att_context_left", -1), own("encoder.att_context_right", -1)]
-        self.config = conformer.Config(
+        self.config = conformer.ConformerConfig(
             layers=own("encoder.n_layers"),
             heads=own("encoder.n_heads"),
             input_scale=own("encoder.d_model") ** 0.5 if own("encoder.xscaling", False) else 1,
@@ -116,9 +116,9 @@ class Parakeet(Family):
         encoded = [row[kept] for row, kept in zip(batch, frames, strict=True)]
         hypotheses = [self.transducer.start(keeps_trail=bool(options.vocabulary)) for _ in clips]
         found = self.transducer.decode(self.backend, hypotheses, encoded)
-        weigh = partial(self.transducer.weigh, self.backend)
+        rescore = partial(self.transducer.rescore, self.backend)
         return [
-            Recognition(tokens, partial(weigh, clip, tokens, h.trail) if h.trail else None)
+            Recognition(tokens, partial(rescore, clip, tokens, h.trail) if h.trail else None)
             for tokens, clip, h in zip(found, encoded, hypotheses, strict=True)
         ]
 
@@ -156,7 +156,7 @@ class StreamingTransducer:
     def __init__(self, encoder: ConformerStream, transducer: Transducer) -> None:
         self.encoder, self.transducer, self.hypothesis = encoder, transducer, transducer.start()
 
-    def feed(self, samples: Array, last: bool) -> list[Token]:
+    def feed(self, samples: Array, last: bool) -> list[DecodedToken]:
         tokens = []
         for frames in self.encoder.feed(samples, last):
             tokens += self.transducer.decode(self.encoder.backend, [self.hypothesis], [frames], self.encoder.done)[0]

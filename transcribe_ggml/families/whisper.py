@@ -19,7 +19,7 @@ from ..nn.transformer import TextDecoder, encoder_block
 from ..text.languages import LANGUAGE_NAMES
 from ..text.tokenizer import Tokenizer, describe_tokenizer
 from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, Traits, prefixed, renamed, section
-from .generating import Odds, generated, language_changes, likeliest_language, open_session
+from .generating import LanguageProbs, generated, language_changes, likeliest_language, open_session
 
 FFT_SIZE, HOP, FLOOR_DECADES = 400, 160, 8
 SHORTEST_WINDOW = 8  # seconds, for chunks to overlap in
@@ -30,7 +30,7 @@ DISTILLED_SIZES = {"small.en": 166e6, "medium.en": 394e6, "large-v2": 756e6, "la
 NON_SPEECH = r""" ?([]"#()*+/:;<=>@\[\\^_`{|}~「」『』♩♪♫♬♭♮♯]|([]<>(){}♪\[-])\2\2?|-[(\[]|\(['"])| [-']"""
 
 # OpenAI's choice of layer.head, for files that do not say, by decoder layers, channels and tokens.
-ALIGNING_HEADS = {
+ALIGNMENT_HEADS = {
     (4, 384, 51864): "1.0 2.0 2.5 3.0 3.1 3.2 3.3 3.4",
     (4, 384, 51865): "2.2 3.0 3.2 3.3 3.4 3.5",
     (6, 512, 51864): "3.3 4.7 5.1 5.5 5.7",
@@ -101,7 +101,7 @@ class Whisper(Family):
     frame_seconds = 2 * HOP / SAMPLE_RATE
     traits = Traits(
         retry_levels=(-20,),
-        doubt=1,
+        confidence_power=1,
         autoregressive=True,
         pads_clips=True,
         skips_speech=True,
@@ -116,12 +116,12 @@ class Whisper(Family):
         window = self.frames * self.frame_seconds
         self.traits = replace(self.traits, chunk_seconds=window)
         if window < SHORTEST_WINDOW:
-            raise ValueError(f"it hears under {SHORTEST_WINDOW} s at a time")
+            raise ValueError(f"it takes under {SHORTEST_WINDOW} s at a time")
         self.mel = MelSpectrogram(w.frontend.tensor("window").numpy(), w.frontend.tensor("mel_filterbank").numpy(), HOP)
 
         text = TextDecoder(w.dec, own("decoder.n_layers"), own("decoder.n_heads"), ggml.gelu)
         self.tokenizer.require(own("no_timestamps_token_id"))
-        known = ALIGNING_HEADS.get((text.layers, text.channels, text.classes), "").replace(".", " ").split()
+        known = ALIGNMENT_HEADS.get((text.layers, text.channels, text.classes), "").replace(".", " ").split()
         heads = np.reshape(own("alignment_heads", known), (-1, 2)).astype(int).tolist()
         last_layer = [(text.layers - 1, head) for head in range(text.heads)]
         self.decoder = Decoder(text, self.frames, heads or last_layer)
@@ -139,7 +139,7 @@ class Whisper(Family):
         self.not_first: list[int] = own("begin_suppress_tokens", [self.end])
 
     def features(self, samples: Array) -> Array:
-        """Always of a whole window, as the model has never heard a shorter one."""
+        """Always of a whole window, as the model has never seen a shorter one."""
         frames = 2 * self.frames
         reached = np.pad(samples, (0, FFT_SIZE))[: frames * HOP]
         level = np.log10(np.maximum(self.mel(reached, "reflect")[:frames], 1e-10))
@@ -153,18 +153,18 @@ class Whisper(Family):
     def encoded(self, clips: Sequence[Array], options: Options, prompt: int) -> tuple[Session, Array]:
         """A session that has the clips, and what it finds likely to open each: a language, or no speech."""
         session = open_session(self.backend, self.decoder, clips, prompt, options)
-        session.listen(self.network, [np.stack([*map(self.features, clips)])], [self.frames] * len(clips))
+        session.encode(self.network, [np.stack([*map(self.features, clips)])], [self.frames] * len(clips))
         return session, self.openings(session)
 
     def openings(self, session: Session) -> Array:
-        return session.distribution([session.network.embed([self.start])] * session.memory.batch)
+        return session.distribution([session.network.embed([self.start])] * session.cache.batch)
 
-    def language_odds(self, opening: Array) -> dict[str, float]:
-        odds = opening[self.start + 1 : self.translate] + 1e-30
-        return dict(zip(LANGUAGE_NAMES, (odds / odds.sum()).tolist(), strict=False))
+    def language_probs(self, opening: Array) -> dict[str, float]:
+        probs = opening[self.start + 1 : self.translate] + 1e-30
+        return dict(zip(LANGUAGE_NAMES, (probs / probs.sum()).tolist(), strict=False))
 
     def detect_language(self, clip: Array) -> dict[str, float]:
-        return self.language_odds(self.encoded([clip], Options(), 1)[1][0])
+        return self.language_probs(self.encoded([clip], Options(), 1)[1][0])
 
     def prompt(self, context: Sequence[int], language: str, options: Options) -> list[int]:
         task = self.translate if options.translate else self.transcribe
@@ -185,18 +185,18 @@ class Whisper(Family):
         context = self.tokenizer.encode_text(f" {said}", network.positions // 2 - 1) if said else []
         session, openings = self.encoded(clips, options, len(self.prompt(context, "en", options)))
         frames, no_speech = [-(-clip.size // (2 * HOP)) for clip in clips], openings[:, self.no_speech].tolist()
-        odds: list[Odds] = [{options.language or "en": 1}] * len(clips)
+        probs: list[LanguageProbs] = [{options.language or "en": 1}] * len(clips)
         if self.is_multilingual and not options.language:
-            odds = [*map(self.language_odds, openings)]
-        languages = [*map(likeliest_language, odds, options.expected or [None] * len(clips), map(len, clips))]
+            probs = [*map(self.language_probs, openings)]
+        languages = [*map(likeliest_language, probs, options.expected or [None] * len(clips), map(len, clips))]
         changes = language_changes(
-            session, clips, frames, odds, lambda: map(self.language_odds, self.openings(session))
+            session, clips, frames, probs, lambda: map(self.language_probs, self.openings(session))
         )
         prompts = [network.embed(self.prompt(context, language, options)) for language in languages]
         results = generated(session, clips, prompts, self.filters(options), options, frames, no_speech)
         return [
-            replace(result, language=language, split=change or result.split, suspects_silence=doubt > SURELY_SPEECH)
-            for result, language, change, doubt in zip(results, languages, changes, no_speech, strict=True)
+            replace(result, language=language, split=change or result.split, suspects_silence=silence > SURELY_SPEECH)
+            for result, language, change, silence in zip(results, languages, changes, no_speech, strict=True)
         ]
 
     @staticmethod

@@ -152,7 +152,7 @@ class Backend:
         if callback := getattr(this_thread, "callback", None):
             callback()
         inputs = [np.ascontiguousarray(array, np.float32) for array in arrays]
-        recording = taps.current.get() or taps.Recording()
+        recording = taps.current.get() or taps.Recorder()
         with self._lock:
             plan = self._plan(function, tuple(array.shape for array in inputs), recording)
             outputs = self._compute(plan, inputs)
@@ -178,7 +178,7 @@ class Backend:
             self.profile.add(plan.graph, times)
         return outputs
 
-    def _plan(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recording) -> Plan:
+    def _plan(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recorder) -> Plan:
         # A method's plans must not keep its object alive, and go when it does.
         name = weakref.WeakMethod(function) if isinstance(function, MethodType) else function
         key = (name, shapes, recording.patterns)
@@ -193,7 +193,7 @@ class Backend:
         self._plans.move_to_end(key)
         return self._plans[key]
 
-    def _trace(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recording) -> Plan:
+    def _trace(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recorder) -> Plan:
         inputs = [Tensor("input", shape) for shape in shapes]
         recording.traced = {}
         returned = function(*inputs)
@@ -254,7 +254,7 @@ class Backend:
             self._bytes_made += x.stored.size * x.stored.flags.writeable  # mapped files are not
             return converted(x, dtype, self.threads)
         if isinstance(x, Precomputed):
-            return self._compute(self._trace(lambda: x.expression, (), taps.Recording()), [])[0].view(np.uint8)
+            return self._compute(self._trace(lambda: x.expression, (), taps.Recorder()), [])[0].view(np.uint8)
         return None
 
     def _resident(self, x: Resident, dtype: str | None = None) -> Pointer:

@@ -47,18 +47,18 @@ def cache_of(x: Tensor) -> Cache:
     return cache
 
 
-def attend(q: Tensor, cache: Tensor, seen: Tensor) -> Tensor:
+def attend(q: Tensor, cache: Tensor, mask: Tensor) -> Tensor:
     """Scaled dot-product attention of [batch, queries, heads * width] over a cache, or what `storing` returns.
 
-    `seen` is [batch, queries or 1, the first slots]: 1 where a query sees a slot, else 0. The queries may have several
+    `mask` is [batch, queries or 1, the first slots]: 1 where a query sees a slot, else 0. The queries may have several
     heads for each of the cache's.
     """
     batch, capacity, channels = cache_of(cache).shape
-    if q.ndim != 3 or seen.ndim != 3 or q.shape[0] != batch or q.shape[2] % channels:
-        raise GraphError(f"attend cannot take the queries {q} with {cache} and the mask {seen}")
-    queries = 1 if seen.shape[1] == 1 else q.shape[1]
-    require_shape("attend", "mask", seen, batch, queries, min(capacity, seen.shape[2]))
-    return Tensor("attend", q.shape, (q, cache, seen))
+    if q.ndim != 3 or mask.ndim != 3 or q.shape[0] != batch or q.shape[2] % channels:
+        raise GraphError(f"attend cannot take the queries {q} with {cache} and the mask {mask}")
+    queries = 1 if mask.shape[1] == 1 else q.shape[1]
+    require_shape("attend", "mask", mask, batch, queries, min(capacity, mask.shape[2]))
+    return Tensor("attend", q.shape, (q, cache, mask))
 
 
 def after(x: Tensor, *stores: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ EPILOGUES = {
 }
 
 
-class Step(NamedTuple):
+class Epilogue(NamedTuple):
     name: str
     source: Tensor  # whose kernel would do it
     options: Mapping[str, Any] = {}
@@ -26,22 +26,22 @@ class Step(NamedTuple):
 
 class Fusion(NamedTuple):
     head: Tensor
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Epilogue, ...] = ()
 
 
-def as_steps(x: Tensor) -> Iterator[Step]:
+def as_steps(x: Tensor) -> Iterator[Epilogue]:
     """The ways in which `x` could be a step of the kernel that makes one of its inputs."""
     first, second, *_ = (*x.inputs, None, None)
     if first is None:
         return
     if x.op in ACTIVATIONS and (x.op != "glu" or x.shape[-1] % lib.TG_PANEL == 0):
-        yield Step("glu" if x.op == "glu" else "activation", first, {"activation": ACTIVATIONS[x.op]})
+        yield Epilogue("glu" if x.op == "glu" else "activation", first, {"activation": ACTIVATIONS[x.op]})
     elif x.op == "affine" and x.options[1] == 0:
-        yield Step("scale", first, {"scale": x.options[0]})
+        yield Epilogue("scale", first, {"scale": x.options[0]})
     elif x.op == "mul" and second and first.shape == second.shape:
-        yield Step("gate", first, operand=second)
+        yield Epilogue("gate", first, operand=second)
     elif x.op == "add" and second and first.shape == second.shape:
-        yield from (Step("residual", second, operand=first), Step("residual", first, operand=second))
+        yield from (Epilogue("residual", second, operand=first), Epilogue("residual", first, operand=second))
 
 
 def fuse(order: Sequence[Tensor], uses: Mapping[Any, int], kernel: Callable[[Tensor], str]) -> dict[Tensor, Fusion]:

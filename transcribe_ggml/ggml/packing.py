@@ -1,4 +1,4 @@
-"""What the tuned product needs made in advance: weights in its layout, and biases that absorb a LayerNorm's."""
+"""What the tuned matmul needs made in advance: weights in its layout, and biases that absorb a LayerNorm's."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -28,10 +28,10 @@ def pack(weight: Constant, instruction_set: str) -> Array:
 
 
 class Shift(NamedTuple):
-    """The biases on both sides of a product.
+    """The biases on both sides of a matmul.
 
     A LayerNorm's bias can be many times larger than what it is added to, and would use up the int8 range. So the
-    product gets its input without it, and a bias of its own that makes up for it exactly.
+    matmul gets its input without it, and a bias of its own that makes up for it exactly.
     """
 
     norm_bias: Constant
@@ -42,17 +42,17 @@ class Shift(NamedTuple):
         return total + self.bias.numpy() if self.bias else total
 
 
-def shift_of(product: Tensor) -> Shift | None:
-    x, _, bias = product.inputs
+def shift_of(matmul: Tensor) -> Shift | None:
+    x, _, bias = matmul.inputs
     if x and x.op == "layer_norm" and isinstance(x.inputs[2], Constant) and isinstance(bias, Constant | None):
         return Shift(x.inputs[2], bias)
     return None
 
 
-def products(outputs: Sequence[Tensor]) -> Iterator[tuple[Constant, Shift | None]]:
+def matmuls(outputs: Sequence[Tensor]) -> Iterator[tuple[Constant, Shift | None]]:
     """The constant weight of each linear() that `outputs` depend on."""
     for x in in_order(outputs):
         if isinstance(x, Precomputed):
-            yield from products([x.expression])
+            yield from matmuls([x.expression])
         elif x.op == "linear" and isinstance(x.inputs[1], Constant):
             yield x.inputs[1], shift_of(x)

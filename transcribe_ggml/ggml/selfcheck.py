@@ -24,14 +24,14 @@ def sample(*shape: int, dtype: str = "f32") -> Tensor:
     return constant(np.random.default_rng(shape).standard_normal(shape) / shape[-1] ** 0.5, dtype)
 
 
-def product(dtype: str, rows: int) -> Callable[[Tensor, Tensor], Tensor]:
+def matmul(dtype: str, rows: int) -> Callable[[Tensor, Tensor], Tensor]:
     return lambda x, _: ops.linear(x[0, :rows], sample(OUTPUTS, WIDTH, dtype=dtype))
 
 
 # Each kind of kernel that the models lean on, as a function of a batch and its lengths.
 TRIALS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     **{
-        f"{dtype} product of {rows} rows": product(dtype, rows)
+        f"{dtype} matmul of {rows} rows": matmul(dtype, rows)
         for dtype in ("q8_0", "f16", "f32")
         for rows in (FRAMES, 20, 1)
     },
@@ -62,7 +62,7 @@ def fault(device: Device) -> str:
 
 
 def slowness(device: Device) -> str:
-    """Says so if the CPU runs a few of an encoder's products sooner."""
+    """Says so if the CPU runs a few of an encoder's matmuls sooner."""
     weight, x = sample(1024, 1024, dtype="q8_0"), np.random.default_rng(0).standard_normal((512, 1024), np.float32)
 
     def layers(x: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class StockLowering(Lowering):
             return node
         return self.viewed(node, node.ne, [node.nb[0], row, node.nb[2], node.nb[3]])
 
-    def product(self, weight: Pointer, x: Pointer) -> Pointer:
+    def matmul(self, weight: Pointer, x: Pointer) -> Pointer:
         node = self.call(lib.ggml_mul_mat, self.as_matrix(weight), self.as_matrix(x))
         # Asked for F32 sums, CUDA widens both sides to F32. It sums bf16 in F32 anyway, and F16 in F16.
         is_wide = weight.type == lib.GGML_TYPE_BF16 and self.device.kind == "cuda"
@@ -95,7 +95,7 @@ class StockLowering(Lowering):
         operand = self.in_rows if self.device.is_gpu else self.contiguous  # the CPU's fast product takes no strides
         shape = (*out.shape[:-1], a.shape[-1])
         rows = operand(self.node(a)) if a.shape == shape else self.repeated(self.dense(a), shape)
-        return self.product(operand(self.swapped(self.node(b), 0, 1)), rows)
+        return self.matmul(operand(self.swapped(self.node(b), 0, 1)), rows)
 
     def lower_linear(self, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Pointer:
         count, depth = x.size // x.shape[-1], x.shape[-1]
@@ -106,7 +106,7 @@ class StockLowering(Lowering):
             dtype = matrix.type if matrix.type == lib.GGML_TYPE_F16 else lib.GGML_TYPE_F32
             patches = self.call(lib.ggml_im2col, kernel, pixels, 1, 1, 0, 0, 1, 1, True, dtype)
             rows = self.call(lib.ggml_reshape_4d, patches, depth, count, 1, 1)
-        return self.reshaped(self.biased(self.product(matrix, rows), bias), out.shape)
+        return self.reshaped(self.biased(self.matmul(matrix, rows), bias), out.shape)
 
     def matrix(self, weight: Tensor, rows: int) -> Pointer:
         if isinstance(weight, Constant) and weight.is_quantized and self.forms.products == "bf16" and rows >= MANY_ROWS:
@@ -166,11 +166,11 @@ class StockLowering(Lowering):
         self.stores += [self.call(lib.ggml_set_rows, part, self.dense(x), self.shared[key]) for part, x in parts]
         return self.stores[-2:]
 
-    def lower_attend(self, out: Tensor, q: Tensor, cache: Tensor, seen: Tensor) -> Pointer:
-        (batch, queries, _), slots, heads = q.shape, seen.shape[-1], cache_of(cache).heads
+    def lower_attend(self, out: Tensor, q: Tensor, cache: Tensor, mask: Tensor) -> Pointer:
+        (batch, queries, _), slots, heads = q.shape, mask.shape[-1], cache_of(cache).heads
         width = cache.shape[-1] // heads
-        if (key := ("floor", seen)) not in self.shared:
-            self.shared[key] = ((1 - seen) * MASK_FLOOR).reshape(batch, 1, *seen.shape[1:])
+        if (key := ("floor", mask)) not in self.shared:
+            self.shared[key] = ((1 - mask) * MASK_FLOOR).reshape(batch, 1, *mask.shape[1:])
         k, v = (
             self.viewed(x, (width, slots, heads, batch), (x.nb[0], x.nb[1], width * x.nb[0], x.nb[2]))
             for x in self.values[cache]
@@ -178,10 +178,10 @@ class StockLowering(Lowering):
         by_head = self.swapped(self.reshaped(self.node(q), (batch, queries, q.shape[-1] // width, width)), 1, 2)
         if self.overrides.attention != "plain" and self.has_flash(width):
             return self.reshaped(self.flash(by_head, k, v, self.flash_mask(self.shared[key], queries)), out.shape)
-        scores = self.call(lib.ggml_scale_bias, self.product(k, self.contiguous(by_head)), width**-0.5, 0)
+        scores = self.call(lib.ggml_scale_bias, self.matmul(k, self.contiguous(by_head)), width**-0.5, 0)
         weights = self.call(lib.ggml_soft_max, self.call(lib.ggml_add, scores, self.expand(self.shared[key])))
-        heard = self.product(self.call(lib.ggml_cont, self.swapped(v, 0, 1)), weights)
-        return self.reshaped(self.swapped(heard, 1, 2), out.shape)
+        attended = self.matmul(self.call(lib.ggml_cont, self.swapped(v, 0, 1)), weights)
+        return self.reshaped(self.swapped(attended, 1, 2), out.shape)
 
     def lower_depthwise_conv(self, out: Tensor, *arguments: Any) -> Any:
         form = self.forms.subsampling if out.ndim == 4 else self.forms.depthwise

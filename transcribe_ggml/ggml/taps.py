@@ -11,13 +11,13 @@ from .tensor import Tensor
 
 
 @dataclass
-class Recording:
+class Recorder:
     patterns: tuple[str, ...] = ()
     values: dict[str, Array] = field(default_factory=dict)
     traced: dict[str, Tensor] = field(default_factory=dict)  # the taps of the function being traced
 
 
-current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+current: ContextVar[Recorder | None] = ContextVar("recording", default=None)
 
 
 def tap(name: str, x: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def tap(name: str, x: Tensor) -> Tensor:
 @contextmanager
 def recording(*patterns: str) -> Iterator[dict[str, Array]]:
     """Yields a dict that each run inside the block fills with its taps that match a shell-style pattern."""
-    wanted = Recording(patterns or ("*",))
+    wanted = Recorder(patterns or ("*",))
     token = current.set(wanted)
     try:
         yield wanted.values

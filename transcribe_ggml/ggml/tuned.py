@@ -174,11 +174,11 @@ class TunedLowering(StockLowering):
         self.stores.append(self.emit(kernel, k.shape, lib.GGML_TYPE_F32, (1,)))
         return self.values[cache], self.stores[-1]
 
-    def lower_attend(self, out: Tensor, q: Tensor, cache: Tensor, seen: Tensor) -> Pointer:
+    def lower_attend(self, out: Tensor, q: Tensor, cache: Tensor, mask: Tensor) -> Pointer:
         stored = self.values[cache] if cache.op == "store" else [self.values[cache]]
         heads, slots = cache_of(cache).heads * q.shape[-1] // cache.shape[-1], cache.shape[1]
         options = {"heads": heads, "slots": slots, "chunk": slots}
-        return self.with_scratch(Kernel("attend", [self.strided(q), self.dense(seen), *stored], options), out, slots)
+        return self.with_scratch(Kernel("attend", [self.strided(q), self.dense(mask), *stored], options), out, slots)
 
 
 def row_strides(shape: Shape) -> list[int]:

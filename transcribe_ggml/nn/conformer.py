@@ -16,7 +16,7 @@ SUBSAMPLING = 8
 
 
 @dataclass(frozen=True)
-class Config:
+class ConformerConfig:
     layers: int
     heads: int
     input_scale: float = 1
@@ -38,7 +38,7 @@ class Config:
 
 
 @dataclass
-class Memory:
+class StreamCache:
     """What a stream keeps on the device from one chunk to the next."""
 
     caches: dict[str, Variable] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Memory:
         return joined
 
 
-def subsample(w: Weights, features: Tensor, lengths: Lengths, cfg: Config) -> tuple[Tensor, Lengths]:
+def subsample(w: Weights, features: Tensor, lengths: Lengths, cfg: ConformerConfig) -> tuple[Tensor, Lengths]:
     x = features[..., None]
     for strided, pointwise in (0, None), (2, 3), (5, 6):
         x = ggml.depthwise_conv(x, *depthwise(w.conv[strided]), 2, cfg.subsampling_padding)
@@ -86,45 +86,47 @@ def position_keys(w: Weights, wanted: range) -> Tensor:
     return table[held][wanted.start - held.start : wanted.stop - held.start]
 
 
-def relative_attention(w: Weights, x: Tensor, lengths: Lengths, cfg: Config, memory: Memory | None) -> Tensor:
+def relative_attention(
+    w: Weights, x: Tensor, lengths: Lengths, cfg: ConformerConfig, stream: StreamCache | None
+) -> Tensor:
     span = cfg.span or Span(x.shape[1])
     q, k, v = linear(w.linear_q, x), linear(w.linear_k, x), linear(w.linear_v, x)
-    if memory:
-        k, v = memory.extended(f"{w}.k", k, span.left), memory.extended(f"{w}.v", v, span.left)
-    heard = ggml.attention(
+    if stream:
+        k, v = stream.extended(f"{w}.k", k, span.left), stream.extended(f"{w}.v", v, span.left)
+    attended = ggml.attention(
         *(q + w.tensor("pos_bias_u").reshape(-1), k, v, cfg.heads),
         span=span,
         positions=position_keys(w.linear_pos, span.offsets),
         position_queries=q + w.tensor("pos_bias_v").reshape(-1),
         lengths=lengths.counts,
-        starts=memory.unfilled if memory else None,
+        starts=stream.unfilled if stream else None,
     )
-    return linear(w.linear_out, heard)
+    return linear(w.linear_out, attended)
 
 
-def convolution(w: Weights, x: Tensor, lengths: Lengths, cfg: Config, memory: Memory | None) -> Tensor:
+def convolution(w: Weights, x: Tensor, lengths: Lengths, cfg: ConformerConfig, stream: StreamCache | None) -> Tensor:
     kernel, bias = depthwise(w.depthwise) if cfg.conv_layer_norm else depthwise_with_batch_norm(w)
     left, right = cfg.conv_context or (kernel.shape[0] // 2,) * 2
     x = lengths.masked(ggml.glu(linear(w.pointwise1, x)))
-    if memory:
-        x, left = memory.extended(str(w), x, left), 0
+    if stream:
+        x, left = stream.extended(str(w), x, left), 0
     x = ggml.depthwise_conv(x, kernel, bias, padding=(left, right))
     return linear(w.pointwise2, ggml.silu(layer_norm(w.bn, x) if cfg.conv_layer_norm else x))
 
 
-def block(w: Weights, x: Tensor, lengths: Lengths, cfg: Config, memory: Memory | None) -> Tensor:
+def block(w: Weights, x: Tensor, lengths: Lengths, cfg: ConformerConfig, stream: StreamCache | None) -> Tensor:
     x = tap(f"{w}.ff1", x + 0.5 * feed_forward(w.ff1, layer_norm(w.norm_ff1, x)))
-    x = tap(f"{w}.attn", x + relative_attention(w.attn, layer_norm(w.norm_attn, x), lengths, cfg, memory))
-    x = tap(f"{w}.conv", x + convolution(w.conv, layer_norm(w.norm_conv, x), lengths, cfg, memory))
+    x = tap(f"{w}.attn", x + relative_attention(w.attn, layer_norm(w.norm_attn, x), lengths, cfg, stream))
+    x = tap(f"{w}.conv", x + convolution(w.conv, layer_norm(w.norm_conv, x), lengths, cfg, stream))
     x = tap(f"{w}.ff2", x + 0.5 * feed_forward(w.ff2, layer_norm(w.norm_ff2, x)))
     return tap(f"{w}.out", layer_norm(w.norm_out, x))
 
 
-def blocks(w: Weights, x: Tensor, lengths: Lengths, cfg: Config, memory: Memory | None = None) -> Tensor:
+def blocks(w: Weights, x: Tensor, lengths: Lengths, cfg: ConformerConfig, stream: StreamCache | None = None) -> Tensor:
     for index in range(cfg.layers):
-        x = block(w.blocks[index], x, lengths, cfg, memory)
+        x = block(w.blocks[index], x, lengths, cfg, stream)
     return tap(f"{w}.out", x)
 
 
-def encoder(w: Weights, features: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
+def encoder(w: Weights, features: Tensor, lengths: Lengths, cfg: ConformerConfig) -> Tensor:
     return blocks(w, *subsample(w.pre_encode, features, lengths, cfg), cfg)

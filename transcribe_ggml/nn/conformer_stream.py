@@ -20,13 +20,13 @@ class ConformerStream:
         self,
         backend: Backend,
         w: Weights,
-        cfg: conformer.Config,
+        cfg: conformer.ConformerConfig,
         features: NemoFeatures,
         head: Callable[[Tensor], Tensor],
     ) -> None:
         assert cfg.span
         self.backend, self.w, self.cfg, self.span, self.features, self.head = backend, w, cfg, cfg.span, features, head
-        self.memory = conformer.Memory()
+        self.cache = conformer.StreamCache()
         self.samples = np.empty(0, np.float32)
         self.origin = 0  # the encoder frame at which `samples` start
         self.done = 0  # encoder frames
@@ -35,8 +35,8 @@ class ConformerStream:
         return conformer.subsample(self.w.pre_encode, features, Lengths(features.shape[1]), self.cfg)[0]
 
     def encode(self, x: Tensor, unfilled: Tensor) -> Tensor:
-        self.memory.unfilled = unfilled
-        return self.head(conformer.blocks(self.w, x, Lengths(x.shape[1]), self.cfg, self.memory))
+        self.cache.unfilled = unfilled
+        return self.head(conformer.blocks(self.w, x, Lengths(x.shape[1]), self.cfg, self.cache))
 
     def feed(self, samples: Array, last: bool) -> Iterator[Array]:
         """[time, channels] for each chunk that is now complete."""

@@ -11,7 +11,7 @@ from .lengths import Lengths
 
 
 @dataclass(frozen=True)
-class Config:
+class GraniteConfig:
     layers: int
     heads: int
     context: int
@@ -26,12 +26,12 @@ def shaw_positions(w: Weights, context: int) -> Tensor:
     return ggml.constant(table[len(table) // 2 - context + 1 : len(table) // 2 + context])
 
 
-def attention(w: Weights, x: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
+def attention(w: Weights, x: Tensor, lengths: Lengths, cfg: GraniteConfig) -> Tensor:
     q, kv = linear(w.q, x), linear(w.kv, x)
     k, v = kv[..., : q.shape[-1]], kv[..., q.shape[-1] :]
     positions = shaw_positions(w.rel_pos_emb, cfg.context)
-    heard = ggml.attention(q, k, v, cfg.heads, span=Span(cfg.context), positions=positions, lengths=lengths.counts)
-    return linear(w.out, heard)
+    attended = ggml.attention(q, k, v, cfg.heads, span=Span(cfg.context), positions=positions, lengths=lengths.counts)
+    return linear(w.out, attended)
 
 
 def convolution(w: Weights, x: Tensor, lengths: Lengths, stride: int) -> Tensor:
@@ -46,7 +46,7 @@ def mean_of_pairs(x: Tensor) -> Tensor:
     return ggml.depthwise_conv(x, ggml.constant(np.full((2, x.shape[-1]), 0.5)), stride=2)
 
 
-def block(w: Weights, x: Tensor, lengths: Lengths, cfg: Config, halves: bool) -> Tensor:
+def block(w: Weights, x: Tensor, lengths: Lengths, cfg: GraniteConfig, halves: bool) -> Tensor:
     x = tap(f"{w}.ff1", x + 0.5 * feed_forward(w.ff1, layer_norm(w.norm_ff1, x)))
     x = tap(f"{w}.attn", x + attention(w.attn, layer_norm(w.norm_attn, x), lengths, cfg))
     convolved = convolution(w.conv, layer_norm(w.norm_conv, x), lengths, stride=2 if halves else 1)
@@ -55,7 +55,7 @@ def block(w: Weights, x: Tensor, lengths: Lengths, cfg: Config, halves: bool) ->
     return tap(f"{w}.out", layer_norm(w.norm_out, x))
 
 
-def encoder(w: Weights, features: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
+def encoder(w: Weights, features: Tensor, lengths: Lengths, cfg: GraniteConfig) -> Tensor:
     x = lengths.masked(tap(f"{w}.input", linear(w.input_linear, features)))
     for index in range(cfg.layers):
         halves = index in cfg.halving_layers

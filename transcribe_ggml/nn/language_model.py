@@ -10,7 +10,7 @@ from .transformer import Step
 
 
 @dataclass(frozen=True)
-class Config:
+class LanguageModelConfig:
     layers: int
     head_width: int
     positions: int
@@ -27,34 +27,34 @@ def scaled(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * factor
 
 
-def rms_norm(w: Weights, x: Tensor, cfg: Config) -> Tensor:
+def rms_norm(w: Weights, x: Tensor, cfg: LanguageModelConfig) -> Tensor:
     return ggml.rms_norm(x, w.weight, cfg.epsilon)
 
 
-def turned(norm: Weights, x: Tensor, positions: Tensor, cfg: Config) -> Tensor:
+def rotated(norm: Weights, x: Tensor, positions: Tensor, cfg: LanguageModelConfig) -> Tensor:
     """Queries or keys at their positions. Qwen3 first normalises each head."""
     heads = x.reshape(*x.shape[:2], -1, cfg.head_width)
     heads = rms_norm(norm, heads, cfg) if "weight" in norm else heads
     return ggml.rotary(heads, positions, cfg.rotary_base).reshape(*x.shape)
 
 
-def attention(w: Weights, x: Tensor, positions: Tensor, step: Step, layer: int, cfg: Config) -> Tensor:
-    q = turned(w.q_norm, scaled(linear(w.q, x), cfg.query_scale), positions, cfg)
-    cache = step.caches[layer].storing(turned(w.k_norm, linear(w.k, x), positions, cfg), linear(w.v, x), step.slots)
-    return linear(w.o, ggml.attend(q, cache, step.seen))
+def attention(w: Weights, x: Tensor, positions: Tensor, step: Step, layer: int, cfg: LanguageModelConfig) -> Tensor:
+    q = rotated(w.q_norm, scaled(linear(w.q, x), cfg.query_scale), positions, cfg)
+    cache = step.caches[layer].storing(rotated(w.k_norm, linear(w.k, x), positions, cfg), linear(w.v, x), step.slots)
+    return linear(w.o, ggml.attend(q, cache, step.mask))
 
 
 def feed_forward(w: Weights, x: Tensor) -> Tensor:
     return linear(w.down, ggml.silu(linear(w.gate, x)) * linear(w.up, x))
 
 
-def block(w: Weights, x: Tensor, positions: Tensor, step: Step, layer: int, cfg: Config) -> Tensor:
+def block(w: Weights, x: Tensor, positions: Tensor, step: Step, layer: int, cfg: LanguageModelConfig) -> Tensor:
     x = x + scaled(attention(w.attn, rms_norm(w.norm_attn, x, cfg), positions, step, layer, cfg), cfg.branch_scale)
     return tap(f"{w}.out", x + scaled(feed_forward(w.ffn, rms_norm(w.norm_ffn, x, cfg)), cfg.branch_scale))
 
 
 class LanguageModel:
-    def __init__(self, w: Weights, cfg: Config) -> None:
+    def __init__(self, w: Weights, cfg: LanguageModelConfig) -> None:
         self.w, self.config, self.layers, self.positions = w, cfg, cfg.layers, cfg.positions
         self.classes, self.channels = w.token_embd.weight.shape[0], w.blocks[0].attn.k.weight.shape[0]
         self.heads = self.channels // cfg.head_width
@@ -62,7 +62,7 @@ class LanguageModel:
     def embed(self, tokens: Sequence[int] | Array) -> Array:
         return self.w.token_embd.weight.rows(tokens)
 
-    def placed(self, x: Array, positions: Array) -> tuple[Array, ...]:
+    def with_positions(self, x: Array, positions: Array) -> tuple[Array, ...]:
         return x * self.config.input_scale, positions
 
     def sources(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:

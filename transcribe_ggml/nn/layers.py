@@ -52,6 +52,8 @@ def depthwise_with_batch_norm(w: Weights) -> tuple[Tensor, Tensor]:
 
 def lstm(w: Weights, x: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     gates = ggml.linear(x, w.tensor("Wx"), w.bias) + ggml.linear(hidden, w.tensor("Wh"))
-    admit, keep, proposal, reveal = (gates[:, i * cell.shape[1] : (i + 1) * cell.shape[1]] for i in range(4))
-    cell = ggml.sigmoid(keep) * cell + ggml.sigmoid(admit) * ggml.tanh(proposal)
-    return ggml.sigmoid(reveal) * ggml.tanh(cell), cell
+    input_gate, forget_gate, candidate, output_gate = (
+        gates[:, i * cell.shape[1] : (i + 1) * cell.shape[1]] for i in range(4)
+    )
+    cell = ggml.sigmoid(forget_gate) * cell + ggml.sigmoid(input_gate) * ggml.tanh(candidate)
+    return ggml.sigmoid(output_gate) * ggml.tanh(cell), cell

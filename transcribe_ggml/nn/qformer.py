@@ -10,7 +10,7 @@ from .layers import layer_norm, linear
 
 
 @dataclass(frozen=True)
-class Config:
+class QFormerConfig:
     layers: int
     heads: int
     window: int
@@ -23,17 +23,17 @@ def queries(w: Weights) -> Tensor:
     return ggml.constant(w.tensor("query").numpy())
 
 
-def attention(w: Weights, x: Tensor, source: Tensor, cfg: Config) -> Tensor:
+def attention(w: Weights, x: Tensor, source: Tensor, cfg: QFormerConfig) -> Tensor:
     return linear(w.out, ggml.attention(linear(w.q, x), linear(w.k, source), linear(w.v, source), cfg.heads))
 
 
-def block(w: Weights, x: Tensor, windows: Tensor, cfg: Config) -> Tensor:
+def block(w: Weights, x: Tensor, windows: Tensor, cfg: QFormerConfig) -> Tensor:
     x = layer_norm(w.norm_self_attn, x + attention(w.self_attn, x, x, cfg), cfg.epsilon)
     x = layer_norm(w.norm_cross_attn, x + attention(w.cross_attn, x, windows, cfg), cfg.epsilon)
     return layer_norm(w.norm_ffn, x + linear(w.ffn.down, ggml.gelu(linear(w.ffn.up, x))), cfg.epsilon)
 
 
-def projector(w: Weights, frames: Tensor, cfg: Config) -> Tensor:
+def projector(w: Weights, frames: Tensor, cfg: QFormerConfig) -> Tensor:
     """[batch, time, channels] to [batch, windows * queries, outputs]. Zeros fill the last window."""
     batch, time, channels = frames.shape
     windows = ggml.pad(frames, 1, 0, -time % cfg.window).reshape(-1, cfg.window, channels)

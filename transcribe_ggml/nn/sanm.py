@@ -13,7 +13,7 @@ from .lengths import Lengths
 
 
 @dataclass(frozen=True)
-class Config:
+class SanmConfig:
     width: int
     blocks: int
     top_blocks: int
@@ -38,7 +38,7 @@ def memory_kernel(w: Weights, shift: int) -> tuple[Tensor, tuple[int, int]]:
     return ggml.constant(kernel), (present, len(kernel) - 1 - present)
 
 
-def attention(w: Weights, x: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
+def attention(w: Weights, x: Tensor, lengths: Lengths, cfg: SanmConfig) -> Tensor:
     qkv = linear(w.qkv, x)
     width = qkv.shape[-1] // 3
     q, k, v = (qkv[..., i * width : (i + 1) * width] for i in range(3))
@@ -47,21 +47,21 @@ def attention(w: Weights, x: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
     return memory + linear(w.out, ggml.attention(q, k, v, cfg.heads, lengths=lengths.counts))
 
 
-def block(w: Weights, x: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
+def block(w: Weights, x: Tensor, lengths: Lengths, cfg: SanmConfig) -> Tensor:
     """A block that changes the width has no residual around its attention."""
-    heard = attention(w.attn, layer_norm(w.norm_attn, x, cfg.epsilon), lengths, cfg)
-    x = tap(f"{w}.attn", x + heard if x.shape == heard.shape else heard)
+    attended = attention(w.attn, layer_norm(w.norm_attn, x, cfg.epsilon), lengths, cfg)
+    x = tap(f"{w}.attn", x + attended if x.shape == attended.shape else attended)
     hidden = ggml.relu(linear(w.ffn.fc1, layer_norm(w.norm_ffn, x, cfg.epsilon)))
     return tap(f"{w}.out", x + linear(w.ffn.fc2, hidden))
 
 
-def stack(blocks: Iterable[Weights], norm: Weights, x: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
+def stack(blocks: Iterable[Weights], norm: Weights, x: Tensor, lengths: Lengths, cfg: SanmConfig) -> Tensor:
     for w in blocks:
         x = block(w, x, lengths, cfg)
     return layer_norm(norm, x, cfg.epsilon)
 
 
-def encoder(w: Weights, features: Tensor, lengths: Lengths, cfg: Config) -> Tensor:
+def encoder(w: Weights, features: Tensor, lengths: Lengths, cfg: SanmConfig) -> Tensor:
     x = block(w.encoders0[0], tap(f"{w}.input", with_positions(features, cfg.width)), lengths, cfg)
     x = stack((w.encoders[i] for i in range(cfg.blocks - 1)), w.after_norm, x, lengths, cfg)
     x = stack((w.tp_encoders[i] for i in range(cfg.top_blocks)), w.tp_norm, x, lengths, cfg)

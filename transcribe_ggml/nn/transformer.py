@@ -18,10 +18,10 @@ class Step:
 
     caches: Sequence[Cache]
     slots: Tensor  # where the new rows go
-    seen: Tensor  # the slots that each row sees
+    mask: Tensor  # the slots that each row sees
     sources: Sequence[Cache] = ()  # the encoder's keys and values
-    heard: Tensor | None = None  # which of those are real
-    queries: list[Tensor] = field(default_factory=list)  # each layer leaves here what it asked of the encoder
+    source_mask: Tensor | None = None  # which of those are real
+    queries: list[Tensor] = field(default_factory=list)  # each layer leaves here its cross-attention's queries
 
 
 def feed_forward(w: Weights, x: Tensor, activation: Activation) -> Tensor:
@@ -39,13 +39,13 @@ def encoder_block(
 
 def self_attention(w: Weights, x: Tensor, step: Step, layer: int) -> Tensor:
     cache = step.caches[layer].storing(linear(w.k, x), linear(w.v, x), step.slots)
-    return linear(w.out, ggml.attend(linear(w.q, x), cache, step.seen))
+    return linear(w.out, ggml.attend(linear(w.q, x), cache, step.mask))
 
 
 def cross_attention(w: Weights, x: Tensor, step: Step, layer: int) -> Tensor:
-    assert step.heard
+    assert step.source_mask
     step.queries.append(linear(w.q, x))
-    return linear(w.out, ggml.attend(step.queries[-1], step.sources[layer], step.heard))
+    return linear(w.out, ggml.attend(step.queries[-1], step.sources[layer], step.source_mask))
 
 
 def decoder_block(w: Weights, x: Tensor, step: Step, layer: int, activation: Activation) -> Tensor:
@@ -65,7 +65,7 @@ class TextDecoder:
     def embed(self, tokens: Sequence[int] | Array) -> Array:
         return self.w.token_embd.weight.rows(tokens)
 
-    def placed(self, x: Array, positions: Array) -> tuple[Array, ...]:
+    def with_positions(self, x: Array, positions: Array) -> tuple[Array, ...]:
         return (x + self.w.pos_emb.weight.rows(np.minimum(positions, self.positions - 1)),)
 
     def sources(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:

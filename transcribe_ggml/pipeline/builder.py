@@ -154,7 +154,9 @@ class TranscriptBuilder:
     def is_foreign(self) -> bool:
         """Whether nearly all of the recording is in a language that the model lacks."""
         spans = {(word.start, word.end): word.confidence for segment in self.segments for word in segment.words}
-        speech = self.foreign_seconds + sum((end - start) * sure**POLICY.doubt for (start, end), sure in spans.items())
+        speech = self.foreign_seconds + sum(
+            (end - start) * sure**POLICY.confidence_power for (start, end), sure in spans.items()
+        )
         least = max(POLICY.least_refused if self.nonsense else POLICY.least_wordless, POLICY.refused_share * speech)
         return self.done >= POLICY.shortest_refused and self.foreign_seconds >= least
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..text.spelling import bare
+from ..text.detokenize import bare
 from ..transcript import Word
 
 SAME_TIME = 0.5  # seconds by which two passes may place one word apart

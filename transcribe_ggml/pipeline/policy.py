@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Policy:
+class ReviewPolicy:
     """Times are in seconds."""
 
     # The VAD's probabilities: below the first nobody speaks, and above the second somebody does.
     no_speech: float = 0.2
     speech: float = 0.6
-    toneless_share: float = 0.3  # of a phrase, in which it must hear speech once hum and notes are taken out
+    toneless_share: float = 0.3  # of a phrase, in which it must find speech once hum and notes are taken out
     syllable: float = 0.2  # of speech, which the words of a model that generates text need
     most_bytes_per_second: float = 30  # of speech, that its guesses may have
 
@@ -36,7 +36,7 @@ class Policy:
     context: float = 4.0  # around a shorter one, which a model may need to find its words
     same_span: float = 0.85  # the share that two attempts have in common, and the dB between them, if they are one
     same_level: float = 6.0
-    doubt: float = 3  # a word counts as its confidence to this power, where attempts are compared
+    confidence_power: float = 3  # a word counts as its confidence to this power, where attempts are compared
     least_gain: float = 1.1  # in confident text, for a retry to replace words
     least_confidence: float = 0.65  # asked often enough, a model finds words in any murmur
     rounds: int = 5  # of attempts at a chunk's spans
@@ -53,4 +53,4 @@ class Policy:
     refused_share: float = 0.75  # of its speech
 
 
-POLICY = Policy()
+POLICY = ReviewPolicy()

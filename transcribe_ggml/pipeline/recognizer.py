@@ -15,7 +15,7 @@ from ..audio.samples import Gap
 from ..families.base import Family, Options, Recognition
 from ..ggml import Array
 from ..nn.silero import WINDOW, Vad
-from ..text.spelling import spell
+from ..text.detokenize import detokenize
 from ..transcript import Word, joined
 from . import review
 from .batching import TOO_SHORT, batches
@@ -68,7 +68,7 @@ class Recognizer:
         return (clip for clip in clips if clip.samples.size >= TOO_SHORT)
 
     def first_speech(self, blocks: Iterable[Array | Gap]) -> Array:
-        """A clip from where the VAD first hears speech, or else the first clip."""
+        """A clip from where the VAD first finds speech, or else the first clip."""
         first = None
         for clip in self.clips(blocks):
             speech = Speech(clip, self.probabilities)
@@ -103,17 +103,17 @@ class Review:
             if span[1] - span[0] > PAUSE * STEP_SECONDS:
                 self.speech.exclude(*span)
         words = self.words(clip, recognition)
-        result = ChunkResult(words, replace(recognition, evidence=None))  # which may hold a decoder's memory
+        result = ChunkResult(words, replace(recognition, rescorer=None))  # which may hold a decoder's memory
         if words and self.options.translate:  # its words do not follow the speech, so their gaps mean nothing
             return result
-        if not review.missed_speech(words, self.speech, self.traits.doubt):
+        if not review.missed_speech(words, self.speech, self.traits.confidence_power):
             return result
         self.tried.append((clip.chunk.span, clip.dbfs))
         result.words = self.retried(words, POLICY.budget * self.cost(clip))
         if self.recognizer.rejects_foreign:
             self.reject_foreign(result)
-        for span in review.missed_speech(result.words, self.speech, doubt=None):
-            self.log(span, "unrecognized, as the VAD hears speech and no attempt gave words")
+        for span in review.missed_speech(result.words, self.speech, confidence_power=None):
+            self.log(span, "unrecognized, as the VAD finds speech and no attempt gave words")
             result.unrecognized.append(span)
         return result
 
@@ -137,16 +137,16 @@ class Review:
 
     def filtered(self, clip: Clip, recognition: Recognition) -> list[Word]:
         """A pass's words, less those that the model invented."""
-        spelled, (start, end) = spell(recognition.tokens, self.family.tokenizer), clip.chunk.span
-        if self.options.vocabulary and recognition.evidence:
-            spelled = self.options.vocabulary.apply(spelled, recognition.tokens, recognition.evidence)
+        decoded, (start, end) = detokenize(recognition.tokens, self.family.tokenizer), clip.chunk.span
+        if self.options.vocabulary and recognition.rescorer:
+            decoded = self.options.vocabulary.apply(decoded, recognition.tokens, recognition.rescorer)
         if self.traits.word_times:
-            words = timed(spelled, start, self.family.frame_seconds, clip.level, end - start, recognition.language)
+            words = timed(decoded, start, self.family.frame_seconds, clip.level, end - start, recognition.language)
         else:
-            words = untimed(spelled, *review.speech_extent(self.speech, start, end), recognition.language)
+            words = untimed(decoded, *review.speech_extent(self.speech, start, end), recognition.language)
         for group in list(review.word_groups(words)):
             if review.is_hallucination(group, self.speech, recognition.suspects_silence, self.traits.autoregressive):
-                words = self.without(words, group, "the VAD hears no speech")
+                words = self.without(words, group, "the VAD finds no speech")
         for guess in review.guesses(words, self.traits.autoregressive):
             words = self.without(words, [guess], "it is a lone guess")
         return words
@@ -162,7 +162,7 @@ class Review:
     def retried(self, words: list[Word], budget: float) -> list[Word]:
         for _ in range(POLICY.rounds):
             queue = []
-            for span in review.retry_spans(words, self.speech, self.traits.doubt):
+            for span in review.retry_spans(words, self.speech, self.traits.confidence_power):
                 own = [word for word in words if review.is_within(word, *span)]
                 how, clips = self.next_attempt(span, review.has_enough_text(own, self.speech.seconds(*span)))
                 if clips and (cost := sum(map(self.cost, clips))) <= budget:
@@ -217,7 +217,7 @@ class Review:
 
     def reject_foreign(self, result: ChunkResult) -> None:
         """Once a chunk has such speech, its other unsure phrases are taken for more of it."""
-        suspects = review.retry_spans(result.words, self.speech, self.traits.doubt)
+        suspects = review.retry_spans(result.words, self.speech, self.traits.confidence_power)
         spans = [span for span in suspects if self.is_foreign(result.words, span)]
         for phrase in review.phrases(result.words) if spans else ():
             is_inside = any(review.is_within(phrase[0], *span) for span in spans)

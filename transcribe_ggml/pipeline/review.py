@@ -13,8 +13,8 @@ from ..audio import SAMPLE_RATE
 from ..audio.tones import without_tones
 from ..ggml import Array
 from ..nn.silero import WINDOW
+from ..text.detokenize import bare, has_letters
 from ..text.languages import text_language
-from ..text.spelling import bare, has_letters
 from ..transcript import Word, joined
 from .chunks import Chunk, Span
 from .policy import POLICY
@@ -56,7 +56,7 @@ class Speech:
         return np.count_nonzero(self.measured(start, end) > POLICY.speech) * WINDOW_SECONDS
 
     def share_without_tones(self, start: float, end: float) -> float:
-        """Loud hum or music deafens the VAD. Without them it hears more speech, but takes a violin for some."""
+        """Loud hum or music deafens the VAD. Without them it finds more speech, but takes a violin for some."""
         part = self.chunk.between(start, end)
         return float(np.mean(self.vad(part._replace(samples=without_tones(part.samples))) > POLICY.speech))
 
@@ -77,7 +77,7 @@ def longest_seconds(word: Word) -> float:
 
 def confident_text(words: Sequence[Word]) -> float:
     """In bytes, of which an unsure word's count little."""
-    return sum(size(word) * word.confidence**POLICY.doubt for word in words)
+    return sum(size(word) * word.confidence**POLICY.confidence_power for word in words)
 
 
 def is_within(word: Word, start: float, end: float) -> bool:
@@ -140,10 +140,10 @@ def excesses(excess: Array, least: float) -> list[tuple[int, int]]:
         excess[first:stop] = -excess.size
 
 
-def missed_speech(words: Sequence[Word], speech: Speech, doubt: float | None) -> list[Span]:
+def missed_speech(words: Sequence[Word], speech: Speech, confidence_power: float | None) -> list[Span]:
     """Where there are too few confident words for the seconds of speech. A stray word does not end such a span.
 
-    A word counts as its confidence to the power of `doubt`. Without that, only spans with no word at all are given.
+    A word counts as its confidence to `confidence_power`. Without that, only spans with no word at all are given.
     """
     accounted = np.zeros(speech.known.size)
     for word in words:
@@ -151,7 +151,9 @@ def missed_speech(words: Sequence[Word], speech: Speech, doubt: float | None) ->
         count, seconds = max(1, part.stop - part.start), longest_seconds(word)
         if word.timed:  # however slowly it is spoken
             seconds = max(seconds, count * WINDOW_SECONDS)
-        accounted[part] += accounted.size if doubt is None else seconds * word.confidence**doubt / count
+        accounted[part] += (
+            accounted.size if confidence_power is None else seconds * word.confidence**confidence_power / count
+        )
     while True:
         spoken = np.where(speech.probabilities > POLICY.speech, 1, -POLICY.pause_weight) * WINDOW_SECONDS
         ranges = excesses(spoken - accounted, POLICY.least_missed if words else POLICY.least_speech)
@@ -175,10 +177,10 @@ def retry_span(words: Sequence[Word], missed: Span, whole: Span) -> Span:
     return max([whole[0], start - POLICY.margin, *before]), min([whole[1], end + POLICY.margin, *after])
 
 
-def retry_spans(words: Sequence[Word], speech: Speech, doubt: float) -> list[Span]:
+def retry_spans(words: Sequence[Word], speech: Speech, confidence_power: float) -> list[Span]:
     """They do not overlap."""
     spans: list[Span] = []
-    for missed in missed_speech(words, speech, doubt):
+    for missed in missed_speech(words, speech, confidence_power):
         start, end = retry_span(words, missed, (speech.start, speech.end))
         spans.append((spans.pop()[0] if spans and start < spans[-1][1] else start, end))
     return spans

@@ -56,22 +56,22 @@ class Signals(NamedTuple):
     ends_chunks: bool = False  # as the end of the recording does, and a restart with another layout
 
 
-class Evidence(NamedTuple):
+class Differences(NamedTuple):
     """What windows say of each pair [a, b] of channels."""
 
     lowest: Array  # dB by which a's level falls below b's, negated; infinity where neither sounds
     clashes: Array  # whether b has another sound that would spoil the speech of a
 
-    def plus(self, others: Iterable["Evidence"]) -> "Evidence":
+    def plus(self, others: Iterable["Differences"]) -> "Differences":
         lowest, clashes = zip(self, *others, strict=True)
-        return Evidence(np.min(lowest, 0), np.any(clashes, 0))
+        return Differences(np.min(lowest, 0), np.any(clashes, 0))
 
     @property
     def is_apart(self) -> Array:
         return np.asarray((self.lowest + self.lowest.T <= -LIMITS.swing) | self.clashes | self.clashes.T)
 
 
-class Window:
+class Spectra:
     """The spectra of [channels, samples]. Arrays are [steps, channels, ...]."""
 
     def __init__(self, block: Array) -> None:
@@ -92,7 +92,7 @@ class Window:
         )
         return np.asarray(np.sort(counted, 0)[min(SYLLABLE, len(counted) - 1)])
 
-    def evidence(self, speech: Array) -> Evidence:
+    def differences(self, speech: Array) -> Differences:
         brief = self.lowest(self.syllables, speech)
         clashes = np.zeros(brief.shape, bool)
         is_noisy = lv.decibels(self.floor) > self.speaking[:, None] - LIMITS.masking
@@ -101,7 +101,7 @@ class Window:
             if a != b and np.count_nonzero(masked) >= LIMITS.context:
                 is_unlike = correlation(self.powers[:, a], self.powers[:, b]) < LIMITS.unlike
                 clashes[a, b] = np.count_nonzero(masked & is_unlike) >= LIMITS.context
-        return Evidence(self.lowest(self.total, speech), clashes)
+        return Differences(self.lowest(self.total, speech), clashes)
 
     def bleed(self, leaders: list[int], lowest: Array) -> dict[int, Array]:
         """For each leader, the steps in which it is a weaker copy of others that are not such copies themselves."""
@@ -146,7 +146,7 @@ class Splitter:
     def __init__(self, vad: Callable[[Chunk], Array]) -> None:
         self.vad, self.position = vad, 0  # in samples
         self.leaders: list[int] = []
-        self.history: deque[Evidence] = deque(maxlen=LIMITS.memory)
+        self.history: deque[Differences] = deque(maxlen=LIMITS.memory)
 
     def split(self, blocks: Iterable[Array | Gap]) -> Iterator[Signals]:
         held: list[Array] = []
@@ -179,26 +179,26 @@ class Splitter:
         return signals
 
     def judged(self, block: Array, last: bool) -> Signals:
-        window = Window(block)
+        window = Spectra(block)
         if self.history and len(self.history[0].lowest) != len(block):
             self.history.clear()
-        own = window.evidence(window.active)
+        own = window.differences(window.active)
         known = self.history[0].plus(self.history).is_apart if self.history else np.zeros_like(own.clashes)
         if (unsure := (own.plus(self.history).is_apart & ~known).any(0)).any():  # music differs between channels too
             speech = window.active.copy()
             for channel in np.flatnonzero(unsure & speech.any(0)):
                 is_speech = self.vad(Chunk(0, block[channel])) > LIMITS.speech
                 speech[:, channel] &= is_speech.take(np.arange(len(speech)) * STEP // WINDOW, mode="clip")
-            own = window.evidence(speech)
-        evidence = own.plus(self.history)
-        groups = self.groups(window, evidence.is_apart)
+            own = window.differences(speech)
+        differences = own.plus(self.history)
+        groups = self.groups(window, differences.is_apart)
         if np.isfinite(own.lowest).any():
             self.history.append(own)
             self.leaders = list(groups)
         # A pause is where a voice can pass from one signal to another.
         end = len(window.level) if last else quietest(window.level.max(1), LIMITS.window // 2, LIMITS.window)
         mixes = {leader: mono(block[group, : end * STEP]) for leader, group in groups.items()}
-        for leader, mask in window.bleed(list(groups), evidence.lowest).items() if len(groups) > 1 else ():
+        for leader, mask in window.bleed(list(groups), differences.lowest).items() if len(groups) > 1 else ():
             signal = Chunk(self.position, mixes[leader].copy())
             for first, stop in lv.runs(mask[:end]):
                 part = signal.between(signal.span[0] + first * STEP_SECONDS, signal.span[0] + stop * STEP_SECONDS)
@@ -207,7 +207,7 @@ class Splitter:
             mixes[leader] = signal.samples
         return self.passed(Signals(min(block.shape[1], end * STEP), mixes))
 
-    def groups(self, window: Window, is_apart: Array) -> dict[int, list[int]]:
+    def groups(self, window: Spectra, is_apart: Array) -> dict[int, list[int]]:
         """The channels of each signal, under its leader. One that led before goes on doing so."""
         loudness = np.where(window.active.any(0), window.speaking, lv.SILENT)
         groups: dict[int, list[int]] = {}

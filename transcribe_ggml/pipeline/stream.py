@@ -15,7 +15,7 @@ from ..errors import TranscribeError
 from ..families.base import Family, StreamingDecoder
 from ..ggml import Array
 from ..nn.silero import WINDOW
-from ..text.spelling import Token, bare, spell
+from ..text.detokenize import DecodedToken, bare, detokenize
 from ..transcript import Transcript, Update, Word, joined
 from .builder import TranscriptBuilder
 from .chunks import Chunk, best_pause, quietest
@@ -55,18 +55,18 @@ class NativeEngine:
 
     def __init__(self, family: Family, decoder: StreamingDecoder) -> None:
         self.family, self.decoder = family, decoder
-        self.tokens: list[Token] = []
+        self.tokens: list[DecodedToken] = []
         self.begun = False
 
     def feed(self, samples: Array, now: float, last: bool, more: bool) -> tuple[list[Word], list[Word]]:
         self.tokens += self.decoder.feed(samples, last)
-        spelled = spell(self.tokens, self.family.tokenizer)
-        words = timed(spelled, 0, self.family.frame_seconds, np.empty(0), now)
-        if words and self.begun and not self.family.tokenizer.spelling(self.tokens[0].id).startswith(b" "):
+        decoded = detokenize(self.tokens, self.family.tokenizer)
+        words = timed(decoded, 0, self.family.frame_seconds, np.empty(0), now)
+        if words and self.begun and not self.family.tokenizer.token_bytes(self.tokens[0].id).startswith(b" "):
             words[0] = replace(words[0], spaced=False)
         settled = len(words) - (bool(words) and not last and now - words[-1].end < OLDEST_DRAFT)
         if settled:
-            self.tokens, self.begun = self.tokens[spelled[settled - 1].end :], True
+            self.tokens, self.begun = self.tokens[decoded[settled - 1].end :], True
         return words[:settled], words[settled:]
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from ..audio.levels import STEP_SECONDS
 from ..ggml import Array
-from ..text.spelling import Spelled
+from ..text.detokenize import DecodedWord
 from ..transcript import Segment, Token, Word, joined
 
 SENTENCE_END = re.compile(r"[.?!…。？！]\W*$")  # noqa: RUF001
@@ -34,9 +34,9 @@ def extent(level: Sequence[float], start: float, last: float, following: float) 
     return start + STEP_SECONDS * onset, end
 
 
-def parts(word: Spelled, start: float, end: float, offset: float, frame_seconds: float) -> tuple[Token, ...]:
+def parts(word: DecodedWord, start: float, end: float, offset: float, frame_seconds: float) -> tuple[Token, ...]:
     """The word's tokens, which share its time between them."""
-    if "".join(word.pieces) != word.text:  # respelled
+    if "".join(word.pieces) != word.text:  # with_names
         return (Token(word.tokens[0].id, word.text, start, end, min(token.probability for token in word.sounding)),)
     marks = (min(round(offset + token.start * frame_seconds, 3), end) for token in word.tokens[1:])
     spans = pairwise(accumulate([start, *marks, end], max))
@@ -46,12 +46,12 @@ def parts(word: Spelled, start: float, end: float, offset: float, frame_seconds:
     )
 
 
-def word_confidence(word: Spelled) -> float:
+def word_confidence(word: DecodedWord) -> float:
     return round(min(token.probability for token in word.sounding), 4)
 
 
 def timed(
-    spelled: Sequence[Spelled],
+    decoded: Sequence[DecodedWord],
     offset: float,
     frame_seconds: float,
     level: Array,
@@ -59,8 +59,8 @@ def timed(
     language: str | None = None,
 ) -> list[Word]:
     words, steps = [], level.tolist()  # a word's few steps take numpy several times as long
-    starts = [min(word.sounding[0].start * frame_seconds, duration - STEP_SECONDS) for word in spelled]
-    for word, first, following in zip(spelled, starts, [*starts[1:], duration], strict=False):
+    starts = [min(word.sounding[0].start * frame_seconds, duration - STEP_SECONDS) for word in decoded]
+    for word, first, following in zip(decoded, starts, [*starts[1:], duration], strict=False):
         times = extent(steps, first, word.sounding[-1].start * frame_seconds, following)
         start, end = (round(offset + time, 3) for time in times)
         tokens = parts(word, start, end, offset, frame_seconds)
@@ -68,11 +68,11 @@ def timed(
     return words
 
 
-def untimed(spelled: Sequence[Spelled], start: float, end: float, language: str | None = None) -> list[Word]:
+def untimed(decoded: Sequence[DecodedWord], start: float, end: float, language: str | None = None) -> list[Word]:
     """Words of which it is only known that all of them lie between these times."""
     start, end = round(start, 3), round(end, 3)
     words = []
-    for word in spelled:
+    for word in decoded:
         tokens = tuple(replace(token, end=end) for token in parts(word, start, end, start, 0))
         words.append(
             Word(word.text, start, end, word_confidence(word), word.spaced, tokens, timed=False, language=language)

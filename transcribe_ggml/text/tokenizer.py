@@ -54,7 +54,7 @@ class Tokenizer:
     def ids(self) -> dict[bytes, int]:
         """Where a byte has both a piece and a fallback token, the piece."""
         ranked = sorted(range(len(self.pieces)), key=lambda token: (self.types[token] != BYTE, -token))
-        return {self.spelling(token): token for token in ranked}
+        return {self.token_bytes(token): token for token in ranked}
 
     @cached_property
     def _encoder(self) -> "tokenizers.Tokenizer":
@@ -80,7 +80,7 @@ class Tokenizer:
     def encode(self, text: str) -> tuple[int, ...]:
         """Empty if the tokens cannot give all of the text."""
         tokens = self.encode_text(text)
-        return tuple(tokens) if b"".join(map(self.spelling, tokens)) == text.encode(errors="replace") else ()
+        return tuple(tokens) if b"".join(map(self.token_bytes, tokens)) == text.encode(errors="replace") else ()
 
     def encode_text(self, text: str, most: int = 1 << 20) -> list[int]:
         """The last `most` tokens of any text, without the characters that no token has."""
@@ -100,7 +100,7 @@ class Tokenizer:
     def is_control(self, token: int) -> bool:
         return self.types[token] == CONTROL or bool(CONTROL_PIECE.fullmatch(self.pieces[token]))
 
-    def spelling(self, token: int) -> bytes:
+    def token_bytes(self, token: int) -> bytes:
         """UTF-8, perhaps part of a character, with a leading space where a word starts. Empty for a control token."""
         piece = self.pieces[token]
         if self.is_control(token):

@@ -1,4 +1,4 @@
-"""Tokens grouped into the words that they spell."""
+"""From tokens to words."""
 
 import codecs
 import re
@@ -13,7 +13,7 @@ from .tokenizer import Tokenizer
 UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
 
 
-class Token(NamedTuple):
+class DecodedToken(NamedTuple):
     id: int
     start: int  # the first encoder frame that emits it
     end: int  # the frame after the last
@@ -21,17 +21,17 @@ class Token(NamedTuple):
 
 
 @dataclass
-class Spelled:
+class DecodedWord:
     text: str
     spaced: bool
     first: int  # the index of its first token
     end: int
-    letters: list[Token] = field(default_factory=list)  # punctuation has no sound, and models emit it late
-    tokens: list[Token] = field(default_factory=list)
+    letters: list[DecodedToken] = field(default_factory=list)  # punctuation has no sound, and models emit it late
+    tokens: list[DecodedToken] = field(default_factory=list)
     pieces: list[str] = field(default_factory=list)  # what each of those adds to the text
 
     @property
-    def sounding(self) -> list[Token]:
+    def sounding(self) -> list[DecodedToken]:
         return self.letters or self.tokens
 
 
@@ -50,19 +50,19 @@ def bare(text: str) -> str:
     return folded if folded.isalnum() else "".join(filter(is_letter, folded))
 
 
-def spell(tokens: Sequence[Token], tokenizer: Tokenizer) -> list[Spelled]:
+def detokenize(tokens: Sequence[DecodedToken], tokenizer: Tokenizer) -> list[DecodedWord]:
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
-    words: list[Spelled] = []
+    words: list[DecodedWord] = []
     first, spaced = 0, False
     for index, token in enumerate(tokens):
-        piece = decoder.decode(tokenizer.spelling(token.id))
+        piece = decoder.decode(tokenizer.token_bytes(token.id))
         spaced |= piece[:1].isspace()
         if not (piece := " ".join(piece.split())):  # a space, a control token or part of a character
             continue
         previous = words[-1].text if words else ""
         splits = has_letters(piece) and has_letters(previous) and UNSPACED.search(previous[-2:] + piece[0])
         if not words or spaced or splits:
-            words.append(Spelled("", spaced or not (words or UNSPACED.match(piece)), first, first))
+            words.append(DecodedWord("", spaced or not (words or UNSPACED.match(piece)), first, first))
         word = words[-1]
         word.text, word.end = word.text + piece, index + 1
         word.tokens.append(token)

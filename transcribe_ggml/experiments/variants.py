@@ -30,14 +30,14 @@ def setting_for(word: str) -> str:
     return "kernels" if word in KERNELS else "model"
 
 
-def parse_settings(side: Settings) -> dict[str, Any]:
+def parse_settings(variant: Settings) -> dict[str, Any]:
     """Takes a mapping, a model's path, or text such as "whisper-base,f16,attention=flash"."""
-    if isinstance(side, Mapping):
-        pairs = list(side.items())
-    elif isinstance(side, os.PathLike) or (os.path.exists(side) and setting_for(side) == "model"):  # noqa: PTH110
-        pairs = [("model", side)]
+    if isinstance(variant, Mapping):
+        pairs = list(variant.items())
+    elif isinstance(variant, os.PathLike) or (os.path.exists(variant) and setting_for(variant) == "model"):  # noqa: PTH110
+        pairs = [("model", variant)]
     else:
-        parts = (re.fullmatch(r"(?s)\s*(?:([\w-]+)\s*=\s*)?(.*?)\s*", part) for part in side.split(","))
+        parts = (re.fullmatch(r"(?s)\s*(?:([\w-]+)\s*=\s*)?(.*?)\s*", part) for part in variant.split(","))
         pairs = [(part[1] or setting_for(part[2]), part[2]) for part in parts if part and any(part.groups())]
     settings: dict[str, Any] = {}
     for written, value in pairs:
@@ -53,9 +53,9 @@ def parse_settings(side: Settings) -> dict[str, Any]:
     return settings
 
 
-def load_options_of(side: Settings, shared: LoadOptions) -> LoadOptions:
-    """`shared` holds wherever the side says nothing."""
-    settings = parse_settings(side)
+def load_options_of(variant: Settings, shared: LoadOptions) -> LoadOptions:
+    """`shared` holds wherever the variant says nothing."""
+    settings = parse_settings(variant)
     forms = Forms(**{name: settings.pop(name) for name in Forms.choices() if name in settings})
     return replace(shared, forms=forms, **settings)
 
@@ -72,7 +72,7 @@ def repeatable(source: Source) -> Source:
 
 
 @dataclass(frozen=True)
-class Side:
+class Variant:
     settings: dict[str, Any]  # as they took effect
     hardware: str
     text: str
@@ -98,7 +98,7 @@ class Runner:
     def time(self) -> None:
         self.runs.append(time_stages(self.model, self.transcribe))
 
-    def side(self) -> Side:
+    def variant(self) -> Variant:
         backend, file_type = self.model._family.backend, self.model.metadata.get("general.file_type")
         forms = backend.forms if backend.kernels == "stock" else backend.overrides
         settings = {
@@ -111,7 +111,7 @@ class Runner:
         }
         hardware = " ".join(filter(None, (backend.device.description, backend.device.instruction_set)))
         times = self.load, self.first_run, spreads(self.runs)
-        return Side(settings, hardware, self.transcript.text, *times, sorted(backend.fallbacks))
+        return Variant(settings, hardware, self.transcript.text, *times, sorted(backend.fallbacks))
 
 
 def check_repeats(repeats: int) -> None:
