@@ -68,7 +68,11 @@ def test_the_examples_run(page, folder, request, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     speech = speak(SENTENCES[3])
-    names = {"tg": tg, "blocks": np.array_split(speech.repeat(3), 4), "samples": (32767 * speech).astype("<i2").tobytes()}
+    names = {
+        "tg": tg,
+        "blocks": np.array_split(speech.repeat(3), 4),
+        "samples": (32767 * speech).astype("<i2").tobytes(),
+    }
     for kind, example in examples(page):
         if ":8080" in example:
             example = example.replace(":8080", f":{request.getfixturevalue('server').port}")

@@ -11,6 +11,7 @@ import numpy as np
 
 from .audio import SAMPLE_RATE
 from .audio.recording import Recording, Source, recording_of
+from .checkpoints.cache import ModelCache
 from .checkpoints.packed import map_packed_weights
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases, open_gguf
 from .decoding.search import Decoding
@@ -24,7 +25,7 @@ from .nn.silero import Vad
 from .options import LoadOptions, TranscribeOptions
 from .pipeline.batching import TOO_SHORT
 from .pipeline.recognizer import Recognizer
-from .pipeline.run import Run
+from .pipeline.run import Outcome, Run
 from .pipeline.stream import Stream
 from .transcript import Progress, Transcript
 
@@ -103,7 +104,7 @@ class Model:
         channel: int | None = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> list[Transcript]:
-        """A transcript for each source, in order. If some cannot be read, a BatchError brings the rest."""
+        """A transcript for each source, in order. If some fail, a BatchError brings the rest."""
         if isinstance(sources, str | bytes):
             raise AudioError("transcribe_batch takes a list of sources; call transcribe for one")
         options = TranscribeOptions.from_keywords(
@@ -117,7 +118,7 @@ class Model:
             channel=channel,
         )
         results = self._all((recording_of(source, sample_rate) for source in sources), options, progress)
-        if errors := [result for result in results if isinstance(result, AudioError)]:
+        if errors := [result for result in results if isinstance(result, Exception)]:
             raise BatchError(f"{len(errors)} of {len(results)} sources failed, the first: {errors[0]}", results)
         return [result for result in results if isinstance(result, Transcript)]
 
@@ -153,19 +154,19 @@ class Model:
         sample_rate: int = SAMPLE_RATE,
     ) -> Transcript:
         (result,) = self._all([recording_of(source, sample_rate)], options, progress)
-        if isinstance(result, AudioError):
+        if isinstance(result, Exception):
             raise result
         return result
 
     def _all(
         self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
-    ) -> list[Transcript | AudioError]:
+    ) -> list[Outcome]:
         """Ctrl-C raises Interrupted, with the transcripts so far."""
         return self._run(recordings, options, progress).all()
 
     def _each(
         self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
-    ) -> Iterator[Transcript | AudioError]:
+    ) -> Iterator[Outcome]:
         """Gives each result as soon as it is whole, and keeps none."""
         return iter(self._run(recordings, options, progress))
 
@@ -194,6 +195,7 @@ class Model:
     def _open_parts(self) -> tuple[Family, Vad]:
         if not (parts := self._parts):
             raise ModelError("this model is closed; load it again")
+        parts[0].backend.check_files()
         return parts
 
     @property
@@ -264,19 +266,32 @@ def load(
 
 
 def load_model(options: LoadOptions) -> Model:
+    return Model(load_family(options)[0])
+
+
+def prepare(model: ModelName, quant: str | None = None) -> ModelCache:
+    """Fills the cache with all that `load` needs on this CPU or on any GPU, and returns the model's part of it."""
+    _, cache = load_family(LoadOptions(model, "cpu", quant))
+    if cache.is_in_memory:
+        raise ModelError(f"{model} was not kept, as the cache cannot be written")
+    return cache
+
+
+def load_family(options: LoadOptions) -> tuple[Family, ModelCache]:
     backend_on = partial(Backend, threads=options.threads, kernels=options.kernels, forms=options.forms)
     backend = backend_on(choose_device(options.device))  # refuses before anything is downloaded
     file = open_gguf(options.model, options.quant)
     if backend.device.is_gpu:
-        backend = backend_on(choose_device(options.device, file.stat.st_size))
+        backend = backend_on(choose_device(options.device, file.size))
     if not file.is_quantized:  # whoever asks for floats gets no integer arithmetic
         backend.kernels = "stock"
     dry_run = DryRun()
     family = checked_family(file, dry_run)
     family.backend = backend
+    backend.files.append(file.mapped)
     if backend.kernels == "tuned":
-        map_packed_weights(file, dry_run.traced, backend.device.instruction_set)
-    return Model(family)
+        backend.files.append(map_packed_weights(file, dry_run.traced, backend.device.instruction_set))
+    return family, file.cache
 
 
 def checked_family(file: GgufFile, dry_run: DryRun) -> Family:
@@ -287,5 +302,5 @@ def checked_family(file: GgufFile, dry_run: DryRun) -> Family:
         family.recognize([np.zeros(TOO_SHORT, np.float32)], Options())
     except (ValueError, LookupError, TypeError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ModelError(f"{file.path} is not a whole {kind.architecture} model: {cause}; convert it again") from error
+        raise ModelError(f"{file.name} is not a whole {kind.architecture} model: {cause}; convert it again") from error
     return family

@@ -5,20 +5,20 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from urllib.parse import urlencode
 
 import numpy as np
 import openai
 import psutil
 import pytest
 from openai.types import ErrorObject, Model, audio
-from serving import TRANSCRIPTIONS, messages, pcm, running, sentence, talk, wait_until
+from serving import TRANSCRIPTIONS, messages, pcm, running, sentence, talk
 from speech import SENTENCES, ffmpeg, speak
 from websockets.sync.client import connect
 
 import transcribe_ggml as tg
-from transcribe_ggml.server import turns
 
 LONG = 48  # repeats, which make 20 minutes
 
@@ -83,8 +83,9 @@ def test_models(server):
     models = server.openai().models
     assert [strictly(Model, model).id for model in models.list()] == ["tiny.gguf", "whisper-1"]
     assert models.retrieve("tiny.gguf").id == "tiny.gguf"
+    assert models.retrieve("gpt-4o-transcribe").id == "gpt-4o-transcribe"  # as a transcription takes it
     with pytest.raises(openai.NotFoundError):
-        models.retrieve("other")
+        models.retrieve("parakeet-v3")
 
 
 @pytest.mark.parametrize(
@@ -153,6 +154,62 @@ def test_progress_events(server, expected):
     assert done["files"] == {"srt": tg.formats.to_srt(expected)}
 
 
+@pytest.fixture(scope="module")
+def names(tiny):
+    """A list of thousands as a spreadsheet saves it, and the terms in it that change the text."""
+    said = [word.text for word in tiny.transcribe(sentence()).words if word.text.isalpha()]
+    terms = [a.capitalize() + b.capitalize() for a, b in pairwise(said)]
+    others = [f"Zq{number}xj Vw{number}" for number in range(5000)]
+    return "\ufeff# Names\r\n" + "; ".join(others) + "\r\n" + "\r\n".join(terms), [*others, *terms]
+
+
+def test_a_vocabulary_is_one_field_or_a_file(server, tiny, names):
+    text, expected = names[0], tiny.transcribe(sentence(), vocabulary=names[1]).text
+    assert expected != tiny.transcribe(sentence()).text
+    assert server.post(sentence(), vocabulary=text).json()["text"] == expected
+    assert server.post(sentence(), "/inference", vocabulary=text).json()["text"].split() == expected.split()
+    files = {"file": sentence(), "vocabulary": ("names.csv", text.encode())}
+    assert server.http.post(TRANSCRIPTIONS, files=files).json()["text"] == expected
+    with server.events(sentence(), vocabulary=text) as events:
+        assert list(events)[-1]["transcript"]["text"] == expected
+
+
+@pytest.mark.parametrize(
+    ("parts", "status", "cause"),
+    [
+        ([("vocabulary", ("names.txt", "Zoë".encode("utf-16")))], 400, "UTF-8"),
+        ([("vocabulary", ("names.rtf", rb"{\rtf1 Zoe}"))], 400, "plain text"),
+        ([("vocabulary", (None, b"Zoe\n" * 300_000))] * 4, 413, "4 MB"),
+        ([("prompt", ("prompt.txt", b"x" * 70_000))], 400, "65536 characters"),
+    ],
+)
+def test_text_that_cannot_be_used_is_refused(server, parts, status, cause):
+    response = server.http.post(TRANSCRIPTIONS, files=[("file", sentence()), *parts])
+    assert response.status_code == status and cause in response.json()["error"]["message"]
+
+
+def test_a_live_vocabulary_is_in_the_query_or_the_first_message(server, names):
+    def text(query, *first):
+        with connect(f"{server.live}?{urlencode({'latency': 10, **query})}", proxy=None) as live:
+            for message in *first, sentence()[44:], "end":
+                live.send(message)
+            return messages(live)[-1]["transcript"]["text"]
+
+    few = names[1][5000:]
+    whole = text({}, json.dumps({"vocabulary": names[0]}))
+    assert whole == text({"vocabulary": ";".join(few)}) != text({})
+
+
+@pytest.mark.parametrize(
+    "sent", [["[]"], ['{"vocabulary": 1}'], ['{"vocabulary": "\\ud800"}'], [bytes(64), '{"vocabulary": "Zoe"}']]
+)
+def test_live_messages_that_are_out_of_order(server, sent):
+    with connect(server.live, proxy=None) as live:
+        for message in sent:
+            live.send(message)
+        assert "vocabulary" in messages(live)[-1]["error"]["message"]
+
+
 def test_live_audio(server, tiny):
     data = pcm(speak(SENTENCES[0]))
     with connect(f"{server.live}?latency=10&formats=vtt", proxy=None) as live:
@@ -175,6 +232,19 @@ def test_live_audio_sent_at_once_is_all_transcribed(server):
         assert messages(live)[-1]["transcript"]["duration"] == pytest.approx(len(data) / 2 / 8000, abs=0.01)
 
 
+@pytest.mark.parametrize("large", [bytes(5 << 20), [bytes(1 << 20)] * 9, "x" * (5 << 20)], ids=type)
+def test_a_message_that_is_too_large_loses_none_of_the_text_before_it(server, large):
+    def sent(last):
+        with connect(f"{server.live}?latency=10", proxy=None) as live:
+            live.send(sentence()[44:])
+            live.send(last)
+            return messages(live), live.close_code
+
+    (*_, done, error), code = sent(large)
+    assert done == sent("end")[0][-1] and done["transcript"]["text"]
+    assert (error["error"]["code"], code) == ("message_too_large", 1008)
+
+
 @pytest.mark.parametrize("query", ["sample_rate=7", "sample_rate=0", "sample_rate=1e308", "latency=nan", "formats=doc"])
 def test_live_errors(server, query):
     with connect(f"{server.live}?{query}", proxy=None) as live:
@@ -195,9 +265,7 @@ def test_a_short_request_overtakes_a_long_one_whose_client_then_cancels_it(serve
 
 def drop(server, data, share):
     """Sends part or all of a request, and leaves."""
-    request = server.http.build_request("POST", TRANSCRIPTIONS, files={"file": ("a.wav", data)})
-    head = b"".join(b"%s: %s\r\n" % pair for pair in request.headers.raw)
-    whole = f"POST {TRANSCRIPTIONS} HTTP/1.1\r\n".encode() + head + b"\r\n" + request.read()
+    whole = server.raw_request(data)
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
         connection.sendall(whole[: round(share * len(whole))])
 
@@ -238,35 +306,6 @@ def test_sigterm_lets_work_finish(tiny_gguf, tmp_path):
         *_, done, error = messages(live)
         assert done["transcript"]["text"] and "shutting down" in error["error"]["message"]
         assert server.process.wait(30) == 0
-
-
-@pytest.mark.parametrize(("waited", "order"), [(0, ["new", "old"]), (turns.PATIENCE + 1, ["old", "new"])])
-def test_new_requests_go_first_but_starve_nobody(monkeypatch, waited, order):
-    now, served, shared = 0, [], turns.Turns(lambda seconds: None)
-    monkeypatch.setattr(turns, "time", type("Clock", (), {"monotonic": lambda: now}))
-    old, between, new = (turns.Job(shared) for _ in range(3))
-
-    def in_between():
-        nonlocal now
-        with between.turn():
-            now += waited
-            threads[1].start()
-            wait_until(lambda: new in shared.waiting)
-
-    def newcomer():
-        with new.turn():
-            served.append("new")
-
-    threads = [threading.Thread(target=in_between), threading.Thread(target=newcomer)]
-    with old.turn():
-        threads[0].start()
-        wait_until(lambda: between in shared.waiting)
-        now += 600
-        old.pause()
-        served.append("old")
-    for thread in threads:
-        thread.join()
-    assert served == order
 
 
 def test_other_commands_leave_the_servers_packages_alone_and_serve_says_what_to_install():

@@ -7,6 +7,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest import mock
 
 import httpx2 as httpx
 import numpy as np
@@ -16,7 +17,12 @@ from openai.types import audio
 from serving import TRANSCRIPTIONS, WHISPER_SERVER, Server, pcm, running, sentence, talk, wait_until, wav
 from speech import SENTENCES, ffmpeg, speak, words
 
+import transcribe_ggml as tg
+from transcribe_ggml.audio.recording import Recording
 from transcribe_ggml.cli.whisper_server import main
+from transcribe_ggml.families.base import Recognition
+from transcribe_ggml.options import TranscribeOptions
+from transcribe_ggml.pipeline import review
 
 SPOKEN = words(SENTENCES[1])
 DETECTION = {"detected_language", "detected_language_probability", "language_probabilities"}
@@ -132,9 +138,43 @@ def test_translation(server):
 
 def test_requests_that_take_turns_get_what_they_get_alone(server):
     requests = [{"data": talk(2)}, {"prompt": "Mum."}, {"data": sentence(2), "beam_size": 3}, {"data": sentence(3)}]
+    requests.insert(0, {"data": talk(3), "beam_size": 2})
     with ThreadPoolExecutor() as pool:
         together = list(pool.map(lambda fields: infer(server, **fields).json()["text"], requests))
     assert together == [infer(server, **fields).json()["text"] for fields in requests]
+
+
+def test_a_minute_is_streamed_chunk_by_chunk(server):
+    with server.events(talk(3)) as events:
+        *reports, done = events
+    first = reports[0]
+    assert 0 < first["done"] <= 30 and first["total"] == pytest.approx(done["transcript"]["duration"], abs=0.01)
+    assert first["segments"][0]["words"][0]["end"] > 0
+    assert done["transcript"]["text"] == server.post(talk(3)).json()["text"]
+
+
+def test_the_first_chunks_of_a_watched_recording_are_not_batched(whisper_bin):
+    model, recording, sizes = tg.load(whisper_bin, threads=1), Recording(talk(10)), []
+    model._family.recognize = lambda clips, options: sizes.append(len(clips)) or [Recognition([])] * len(clips)
+    recording.is_watched = True
+    with mock.patch.object(review, "missed_speech", return_value=[]):
+        model.transcribe(recording)
+    assert sizes[:4] == [1] * 4 and max(sizes) == 4
+
+
+@pytest.mark.slow
+def test_no_speech_prob_is_whispers(server, whisper_folder, whisper_bin):
+    import torch
+    from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+
+    reference = WhisperForConditionalGeneration.from_pretrained(whisper_folder)
+    (clip,) = tg.load(whisper_bin)._recognizer(TranscribeOptions()).clips(Recording(sentence(1)).read())  # trimmed
+    features = WhisperFeatureExtractor()(clip.samples, sampling_rate=16_000, return_tensors="pt")
+    start, no_speech = torch.tensor([[50258]]), 50362
+    expected = reference(**features, decoder_input_ids=start).logits[0, 0].softmax(-1)[no_speech].item()
+    for route in TRANSCRIPTIONS, "/inference":
+        (segment,) = server.post(sentence(1), route, response_format="verbose_json").json()["segments"]
+        assert segment["no_speech_prob"] == pytest.approx(expected, rel=0.1)
 
 
 def test_silence_after_speech_gets_no_text(server):

@@ -58,6 +58,7 @@ class Decoder:
 
     def open(self, backend: Backend, batch: int, slots: int) -> Session:
         """Each session has a cache to itself while it lives, so threads need no lock."""
+        backend.wait_for_turn()  # first, or each of a server's waiting requests would hold a cache
         session = Session(backend, self._cache(batch, slots))
         most = IDLE_GPU_CACHES if backend.device.is_gpu else IDLE_CACHES
         weakref.finalize(session, keep, self.idle, session.cache, most)

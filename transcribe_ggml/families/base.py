@@ -46,7 +46,9 @@ class Checkpoint(Protocol):
     """A model as its publisher ships it."""
 
     config: dict[str, Any]
-    tensors: dict[str, Stored]
+
+    @property
+    def tensors(self) -> dict[str, Stored]: ...
 
     def read(self, *patterns: str) -> bytes:
         """The first file whose name matches."""
@@ -119,6 +121,7 @@ class Recognition:
     emotion: str | None = None
     event: str | None = None
     split: Split | None = None
+    no_speech: float = 0.0  # the probability that the clip has none, where the model gives one
     suspects_silence: bool = False  # however sure the model is of its words
 
 

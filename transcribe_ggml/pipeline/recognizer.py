@@ -58,6 +58,7 @@ class Recognizer:
             sizes = [round(traits.chunk_seconds * SAMPLE_RATE) * (size >= TOO_SHORT) for size in sizes]
         for batch in batches(sizes, self.family):
             options = replace(self.options, expected=tuple(expected[index] for index in batch))
+            self.family.backend.check_files()
             results = self.family.recognize([clips[index].chunk.samples for index in batch], options)
             yield from ((index, results.pop(0)) for index in batch)
 
@@ -149,7 +150,7 @@ class Review:
                 words = self.without(words, group, "the VAD finds no speech")
         for guess in review.guesses(words, self.traits.autoregressive):
             words = self.without(words, [guess], "it is a lone guess")
-        return words
+        return [replace(word, no_speech=recognition.no_speech) for word in words] if recognition.no_speech else words
 
     def without(self, words: list[Word], dropped: Sequence[Word], reason: str) -> list[Word]:
         if dropped:

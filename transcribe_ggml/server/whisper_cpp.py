@@ -1,6 +1,5 @@
 """whisper-server's API."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,28 +11,28 @@ from ..compat.parameters import Parameters
 from ..compat.run import transcribe
 from ..compat.segments import Segment, Token
 from ..text.languages import LANGUAGE_NAMES
-from .calls import Call, Upload, lost_spans, with_tracks
+from .calls import Call, lost_spans, with_tracks
+from .errors import ApiError
 from .openai import FORMATS, SUBTITLE_TYPES
-from .refusals import Refusal
 
 # whisper-server has no such field either, and a client's regular expression could run for ever.
-NOT_FIELDS = ("file", "suppress_regex")
+NOT_FIELDS = ("file", "suppress_regex", "vocabulary", "vocabulary[]")
 TIMED_LINE = 60  # characters to which whisper-server wraps segments that carry token times
 LEAST_LISTED = 0.001  # probability of a language
 
 
 def load(call: Call) -> Response:
     if not (name := call.fields.text("model")):
-        raise Refusal(400, "no 'model' field in the request")
+        raise ApiError(400, "no 'model' field in the request")
     try:
-        call.service.shelf.switch(name)
-    except Refusal as refusal:
-        raise Refusal(400, str(refusal)) from None
+        call.service.pool.switch(name)
+    except ApiError as failure:
+        raise ApiError(400, str(failure)) from None
     return Response("Load was successful!", media_type="application/text")
 
 
 def inference(call: Call) -> Response:
-    fields, service, upload = call.fields, call.service, Upload(call)
+    fields, service, upload = call.fields, call.service, call.open_upload()
     given = {name: value for name in fields.values if name not in NOT_FIELDS and (value := fields.text(name))}
     parameters, format = service.settings.parameters.updated(given), fields.choice("response_format", FORMATS, "json")
     verbose = format == "verbose_json"
@@ -41,22 +40,19 @@ def inference(call: Call) -> Response:
     if token_times and not parameters.max_len:
         parameters = replace(parameters, max_len=TIMED_LINE, split_on_word=True)
     name = fields.text("model")  # whisper-server pays it no heed, so its clients send anything
-    model = service.shelf.model(name if name in service.shelf.names() else None)
+    model = service.pool.model(name if name in service.pool.names() else None)
     detects = verbose and not fields.flag("no_language_probabilities", service.settings.no_language_probabilities)
     base = with_tracks(service.options, fields)
+    base = replace(base, vocabulary=(*base.vocabulary, *fields.vocabulary()))
     if "translate" in given:  # a client means into English, whatever the server's --translate
         base = replace(base, translate=False)
 
-    def progress(percent: int, segments: Sequence[Segment]) -> None:
-        if percent < 100:
-            call.job.pause()
-
-    with call.job.turn():
-        result = transcribe(model, upload, parameters, progress, base)
+    with call.ticket.turn():
+        result = transcribe(model, upload, parameters, base=base)
         call.transcript = result.transcript
         probabilities = result.language_probabilities
         if detects and not probabilities and is_whisper(model):
-            probabilities = model._detect_language(Upload(call), base)
+            probabilities = model._detect_language(call.open_upload(), base)
 
     text = outputs.to_txt(result.segments)
     if format == "text":
@@ -70,7 +66,7 @@ def inference(call: Call) -> Response:
     document = {
         "task": "translate" if parameters.translate else "transcribe",
         "language": LANGUAGE_NAMES.get(result.language, result.language),
-        "duration": round(upload.seconds if upload.ended else upload.expected or upload.seconds, 3),
+        "duration": round(upload.length or upload.seconds, 3),
         "text": text,
         "segments": [described(index, part, parameters, token_times) for index, part in enumerate(result.segments)],
         **lost_spans(result.transcript, even_empty=True),
@@ -104,7 +100,7 @@ def described(index: int, segment: Segment, parameters: Parameters, token_times:
         "words": list(map(word, segment.tokens)),
         "temperature": parameters.temperature,
         "avg_logprob": segment.mean_log_probability,
-        "no_speech_prob": 0.0,
+        "no_speech_prob": segment.no_speech,
         "channel": segment.channel,
         "language": segment.language,
     }
