@@ -18,6 +18,7 @@ from .errors import (
 )
 from .ggml import Device, Forms, devices
 from .model import Model, load
+from .options import TranscribeOptions
 from .pipeline.stream import Stream
 from .transcript import Interrupted, Progress, Segment, Token, Transcript, Update, Word
 
@@ -37,5 +38,6 @@ else:
 __all__ = [
     "AudioError", "BatchError", "Comparison", "Decoding", "Device", "DeviceError", "FormatError", "Forms", "GraphError",
     "Interrupted", "LanguageError", "Model", "ModelError", "Progress", "Segment", "Stream", "Token", "TranscribeError",
-    "Transcript", "Update", "VocabularyError", "Word", "compare", "convert", "devices", "formats", "load",
+    "TranscribeOptions", "Transcript", "Update", "VocabularyError", "Word", "compare", "convert", "devices", "formats",
+    "load",
 ]  # fmt: skip

@@ -47,3 +47,7 @@ class VocabularyError(TranscribeError):
 
 class FormatError(TranscribeError):
     """A transcript cannot be read or written."""
+
+
+class ParameterError(TranscribeError, ValueError):
+    """A flag or field of another program's interface is malformed, or asks for what is not implemented."""

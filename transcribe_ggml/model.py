@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,21 +13,25 @@ from .audio import SAMPLE_RATE
 from .audio.recording import Recording, Source, recording_of
 from .checkpoints.cache import ModelCache
 from .checkpoints.packed import map_packed_weights
+from .checkpoints.quantize import QuantName
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases, open_gguf
-from .decoding.search import Decoding
 from .decoding.vocabulary import Vocabulary
 from .errors import AudioError, BatchError, ModelError
 from .families import family_for
 from .families.base import Family, Options, require_english
-from .ggml import Backend, Device, Forms, GgufFile, choose_device
+from .ggml import Backend, Device, Forms, GgufFile, Kernels, choose_device
 from .ggml.backend import DryRun
 from .nn.silero import Vad
-from .options import LoadOptions, TranscribeOptions
+from .options import Keywords, LoadOptions, TranscribeOptions
 from .pipeline.batching import TOO_SHORT
 from .pipeline.recognizer import Recognizer
-from .pipeline.run import Outcome, Run
+from .pipeline.run import Run
 from .pipeline.stream import Stream
+from .text.languages import language_code
 from .transcript import Progress, Transcript
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 LONGEST_LATENCY = 10.0
 MOST_SUGGESTIONS = 5
@@ -36,11 +40,18 @@ MULTILINGUAL_MODELS = ("parakeet-v3", "whisper-large-v3-turbo", "whisper-small")
 
 
 class Model:
-    """Made by `load`. Several threads may share one."""
+    """Made by `load`. Several threads may share one, and leaving its `with` block closes it.
+
+    Attributes:
+        device: The one that it runs on.
+        languages: Their codes; empty where the checkpoint does not say.
+        translates: Whether it takes `translate`.
+        metadata: Its GGUF file's.
+    """
 
     def __init__(self, family: Family) -> None:
         self.device: Device = family.backend.device
-        self.languages: tuple[str, ...] = family.languages  # empty where the checkpoint does not say
+        self.languages: tuple[str, ...] = family.languages
         self.translates: bool = family.translates
         self.metadata: Mapping[str, Any] = MappingProxyType(family.metadata)
         self._parts: tuple[Family, Vad] | None = family, Vad()
@@ -62,86 +73,71 @@ class Model:
         source: Source,
         *,
         sample_rate: int = SAMPLE_RATE,
-        language: str | None = None,
-        vocabulary: Iterable[str] | None = None,
-        itn: bool = True,
-        translate: bool | str = False,
-        prompt: str | None = None,
-        decoding: Decoding | None = None,
-        track: int | None = None,
-        channel: int | None = None,
         progress: Callable[[Progress], None] | None = None,
+        **options: Unpack[Keywords],
     ) -> Transcript:
-        """`source` is a path, bytes, a binary file, or an array of samples at `sample_rate`.
+        """Transcribes a recording of any length.
 
-        `translate` is a language's code, or True for English. `track` and `channel`, counted from 0, choose one
-        of the source's. Without `track`, channels are counted through all the tracks that are used.
+        Args:
+            source: A path, a file's bytes, a binary file, or an array of samples.
+            sample_rate: Of an array.
+            progress: Called after each chunk, with the new segments.
+            **options: The fields of `TranscribeOptions`.
+
+        Raises:
+            AudioError: The source cannot be read, or is in a language that the model lacks.
+            Interrupted: Ctrl-C, with the transcript so far.
         """
-        options = TranscribeOptions.from_keywords(
-            language=language,
-            vocabulary=vocabulary,
-            itn=itn,
-            translate=translate,
-            prompt=prompt,
-            decoding=decoding,
-            track=track,
-            channel=channel,
-        )
-        return self._transcribe(source, options, progress, sample_rate)
+        return self._transcribe(source, TranscribeOptions.from_keywords(options), progress, sample_rate)
 
     def transcribe_batch(
         self,
         sources: Iterable[Source],
         *,
         sample_rate: int = SAMPLE_RATE,
-        language: str | None = None,
-        vocabulary: Iterable[str] | None = None,
-        itn: bool = True,
-        translate: bool | str = False,
-        prompt: str | None = None,
-        decoding: Decoding | None = None,
-        track: int | None = None,
-        channel: int | None = None,
         progress: Callable[[Progress], None] | None = None,
+        **options: Unpack[Keywords],
     ) -> list[Transcript]:
-        """A transcript for each source, in order. If some fail, a BatchError brings the rest."""
+        """A transcript for each source, in order. Short recordings run in batches.
+
+        Args:
+            sources: Each as for `transcribe`.
+            sample_rate: Of arrays.
+            progress: Called after each chunk, with its source's index and the new segments.
+            **options: The fields of `TranscribeOptions`.
+
+        Raises:
+            BatchError: Some sources failed. It brings the others' transcripts.
+        """
         if isinstance(sources, str | bytes):
             raise AudioError("transcribe_batch takes a list of sources; call transcribe for one")
-        options = TranscribeOptions.from_keywords(
-            language=language,
-            vocabulary=vocabulary,
-            itn=itn,
-            translate=translate,
-            prompt=prompt,
-            decoding=decoding,
-            track=track,
-            channel=channel,
-        )
-        results = self._all((recording_of(source, sample_rate) for source in sources), options, progress)
+        recordings = (recording_of(source, sample_rate) for source in sources)
+        results = self._run(recordings, TranscribeOptions.from_keywords(options), progress).all()
         if errors := [result for result in results if isinstance(result, Exception)]:
             raise BatchError(f"{len(errors)} of {len(results)} sources failed, the first: {errors[0]}", results)
         return [result for result in results if isinstance(result, Transcript)]
 
     def stream(
-        self,
-        *,
-        sample_rate: int = SAMPLE_RATE,
-        language: str | None = None,
-        vocabulary: Iterable[str] | None = None,
-        itn: bool = True,
-        translate: bool | str = False,
-        prompt: str | None = None,
-        decoding: Decoding | None = None,
-        latency: float | None = None,
+        self, *, sample_rate: int = SAMPLE_RATE, latency: float | None = None, **options: Unpack[Keywords]
     ) -> Stream:
-        """For live speech. `latency` is the seconds of audio between two updates."""
-        options = TranscribeOptions.from_keywords(
-            language=language, vocabulary=vocabulary, itn=itn, translate=translate, prompt=prompt, decoding=decoding
-        )
-        return self._stream(options, sample_rate, latency)
+        """Opens a stream for live speech.
+
+        Args:
+            sample_rate: Of the samples that will be fed.
+            latency: The seconds of audio between two updates, up to 10.
+            **options: The fields of `TranscribeOptions`.
+        """
+        if options.keys() & {"track", "channel"}:
+            raise TypeError("a stream takes no track or channel; feed it the samples of one")
+        return self._stream(TranscribeOptions.from_keywords(options), sample_rate, latency)
 
     def detect_language(self, source: Source, *, sample_rate: int = SAMPLE_RATE) -> dict[str, float]:
-        """The probability of each language in the first stretch of speech, the likeliest first."""
+        """The probability of each language in the first stretch of speech, the likeliest first.
+
+        Args:
+            source: A path, a file's bytes, a binary file, or an array of samples.
+            sample_rate: Of an array.
+        """
         return self._detect_language(source, TranscribeOptions(), sample_rate)
 
     # Front ends call the methods below, with the record that they have built.
@@ -153,26 +149,15 @@ class Model:
         progress: Callable[[Progress], None] | None = None,
         sample_rate: int = SAMPLE_RATE,
     ) -> Transcript:
-        (result,) = self._all([recording_of(source, sample_rate)], options, progress)
+        (result,) = self._run([recording_of(source, sample_rate)], options, progress).all()
         if isinstance(result, Exception):
             raise result
         return result
 
-    def _all(
-        self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
-    ) -> list[Outcome]:
-        """Ctrl-C raises Interrupted, with the transcripts so far."""
-        return self._run(recordings, options, progress).all()
-
-    def _each(
-        self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
-    ) -> Iterator[Outcome]:
-        """Gives each result as soon as it is whole, and keeps none."""
-        return iter(self._run(recordings, options, progress))
-
     def _run(
         self, recordings: Iterable[Recording], options: TranscribeOptions, progress: Callable[[Progress], None] | None
     ) -> Run:
+        """Iterating over it gives each result as soon as it is whole, and keeps none."""
         return Run(self._recognizer(options), recordings, options, progress, self._unsupported_language_message)
 
     def _stream(
@@ -247,21 +232,25 @@ class Model:
         return code
 
 
-def language_code(language: str) -> str:
-    """Takes "de", "DE" or "de-AT"."""
-    return language.lower().replace("_", "-").partition("-")[0]
-
-
 def load(
     model: ModelName = DEFAULT_MODEL,
     *,
     device: str = "auto",
-    quant: str | None = None,
+    quant: QuantName | None = None,
     threads: int | None = None,
-    kernels: str = "tuned",
+    kernels: Kernels = "tuned",
     forms: Forms | None = None,
 ) -> Model:
-    """`model` is an alias, a Hub repository, a checkpoint folder, or a .gguf, .nemo or whisper.cpp .bin file."""
+    """Loads a model. The first time, it is downloaded if need be, converted and kept in the cache.
+
+    Args:
+        model: An alias, a Hub repository, a checkpoint folder, or a .gguf, .nemo or whisper.cpp .bin file.
+        device: "auto", "cpu", "cuda", "vulkan" or "metal", or one card, as in "cuda:1".
+        quant: How the weights are stored. By default "q8_0", or a GGUF file's own.
+        threads: By default one for each usable physical core, and never more than the process may use.
+        kernels: Ours, or ggml's own. Float weights and GPUs always get ggml's.
+        forms: Overrides for an experiment with ggml's operations.
+    """
     return load_model(LoadOptions(model, device, quant, threads, kernels, forms))
 
 
@@ -269,7 +258,7 @@ def load_model(options: LoadOptions) -> Model:
     return Model(load_family(options)[0])
 
 
-def prepare(model: ModelName, quant: str | None = None) -> ModelCache:
+def prepare(model: ModelName, quant: QuantName | None = None) -> ModelCache:
     """Fills the cache with all that `load` needs on this CPU or on any GPU, and returns the model's part of it."""
     _, cache = load_family(LoadOptions(model, "cpu", quant))
     if cache.is_in_memory:

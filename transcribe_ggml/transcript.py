@@ -38,6 +38,11 @@ class Segment:
     channel: int | None = None  # as its words'
     language: str | None = None
 
+    @property
+    def no_speech(self) -> float:
+        """The mean of its words', which may come from several passes."""
+        return sum(word.no_speech for word in self.words) / max(1, len(self.words))
+
 
 @dataclass(frozen=True, slots=True)
 class Transcript:

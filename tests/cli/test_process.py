@@ -14,8 +14,9 @@ from conftest import program
 from serving import pcm
 from speech import babble
 
-from transcribe_ggml.cli import main, whisper_cli, whisper_server
-from transcribe_ggml.cli.process import interruptible
+from transcribe_ggml.cli import main
+from transcribe_ggml.compat import whisper_cli, whisper_server
+from transcribe_ggml.console.process import interruptible
 
 PROGRAMS = {
     "ours": shlex.join(COMMAND),

@@ -17,7 +17,8 @@ from test_cli import on_a_terminal
 import transcribe_ggml as tg
 from transcribe_ggml.archives.cluster import FileWorker
 from transcribe_ggml.checkpoints.resolve import aliases
-from transcribe_ggml.cli import main, whisper_cli
+from transcribe_ggml.cli import main
+from transcribe_ggml.compat import whisper_cli
 from transcribe_ggml.compat.pywhispercpp.model import Model
 from transcribe_ggml.options import LoadOptions, TranscribeOptions
 

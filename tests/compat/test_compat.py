@@ -16,16 +16,17 @@ from speech import RATE, SENTENCES, babble, ffmpeg, save, silence, speak, words
 import transcribe_ggml as tg
 from transcribe_ggml.audio.recording import Gap, Recording
 from transcribe_ggml.checkpoints.resolve import aliases
-from transcribe_ggml.cli.whisper_cli import FLAGS
-from transcribe_ggml.cli.whisper_flags import parse
 from transcribe_ggml.compat import outputs
 from transcribe_ggml.compat.excerpt import Excerpt
-from transcribe_ggml.compat.parameters import ParameterError, Parameters
+from transcribe_ggml.compat.flags import parse
+from transcribe_ggml.compat.parameters import Parameters
 from transcribe_ggml.compat.pywhispercpp import constants, utils
 from transcribe_ggml.compat.pywhispercpp.model import Model, Segment
 from transcribe_ggml.compat.run import transcribe
 from transcribe_ggml.compat.segments import Segment as CppSegment
 from transcribe_ggml.compat.segments import Token, wrapped
+from transcribe_ggml.compat.whisper_cli import FLAGS
+from transcribe_ggml.errors import ParameterError
 
 
 def spoken(*indices):

@@ -14,11 +14,11 @@ from conftest import program
 from speech import SENTENCES, ffmpeg, save, silence, speak, words
 
 import transcribe_ggml as tg
-from transcribe_ggml.cli import whisper_cli
-from transcribe_ggml.cli.whisper_flags import NO_EFFECT, REFUSED
+from transcribe_ggml.compat import whisper_cli
+from transcribe_ggml.compat.flags import NO_EFFECT, REFUSED
 
 SENTENCE = SENTENCES[1]
-COMMAND = [sys.executable, "-c", "from transcribe_ggml.cli.whisper_cli import main; raise SystemExit(main())"]
+COMMAND = [sys.executable, "-c", "from transcribe_ggml.compat.whisper_cli import main; raise SystemExit(main())"]
 CLIENTS = {
     "Buzz": "--model M --language en --print-progress --suppress-nst --max-context 0 --entropy-thold 2.8"
     " --output-json-full --threads 2 -f a.wav --no-gpu",

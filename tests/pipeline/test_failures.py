@@ -10,7 +10,8 @@ from speech import RATE, babble
 
 import transcribe_ggml as tg
 from transcribe_ggml.archives import Transcriber
-from transcribe_ggml.cli import main, whisper_cli
+from transcribe_ggml.cli import main
+from transcribe_ggml.compat import whisper_cli
 from transcribe_ggml.families.multitask import Multitask
 from transcribe_ggml.pipeline import run
 from transcribe_ggml.pipeline.recognizer import Recognizer

@@ -19,7 +19,7 @@ from speech import SENTENCES, ffmpeg, speak, words
 
 import transcribe_ggml as tg
 from transcribe_ggml.audio.recording import Recording
-from transcribe_ggml.cli.whisper_server import main
+from transcribe_ggml.compat.whisper_server import main
 from transcribe_ggml.families.base import Recognition
 from transcribe_ggml.options import TranscribeOptions
 from transcribe_ggml.pipeline import review

@@ -1,21 +1,27 @@
 """A callable for Ray Data's `map_batches`."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Recording
+from ..checkpoints.quantize import QuantName
 from ..checkpoints.resolve import DEFAULT_MODEL, ModelName
 from ..errors import AudioError
 from ..formats import to_json
-from ..ggml import Array, Forms
+from ..ggml import Array, Forms, Kernels
 from ..model import load_model
-from ..options import LoadOptions, TranscribeOptions
+from ..options import Keywords, LoadOptions, TranscribeOptions
 from ..transcript import Progress, Transcript
 from .job import attributed
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 COLUMNS = ("bytes", "amplitude", "audio", "path")  # the first two are those of Ray's own readers
 
@@ -40,15 +46,15 @@ class Transcriber:
         *,
         column: str | None = None,
         device: str = "auto",
-        quant: str | None = None,
+        quant: QuantName | None = None,
         threads: int | None = None,
-        kernels: str = "tuned",
+        kernels: Kernels = "tuned",
         forms: Forms | None = None,
         sample_rate: int = SAMPLE_RATE,
         progress: Callable[[Progress], None] | None = None,
-        **keywords: Any,
+        **options: Unpack[Keywords],
     ) -> None:
-        self.options = TranscribeOptions.from_keywords(**keywords)
+        self.options = TranscribeOptions.from_keywords(options)
         if (resources := reserved()) is not None:
             threads = threads or max(1, int(resources.get("CPU", 1)))
             device = "cpu" if device == "auto" and not resources.get("GPU") else device

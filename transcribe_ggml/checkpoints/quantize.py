@@ -1,10 +1,12 @@
 """Which type each tensor is stored as. The choices are those that transcribe.cpp's loader accepts."""
 
 import re
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from ..errors import ModelError
 from ..ggml import quants
+
+QuantName = Literal["f32", "f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m"]
 
 
 class Quant(NamedTuple):
@@ -22,7 +24,7 @@ QUANTS = {
     "q5_k_m": Quant("q5_k", "q8_0", 17),
     "q4_k_m": Quant("q4_k", "q8_0", 15),
 }
-DEFAULT_QUANT = "q8_0"
+DEFAULT_QUANT: Final = "q8_0"
 TABLES = ("enc.embed.weight", "enc.pos_emb.weight", "dec.pos_emb.weight")  # read, never multiplied
 ATTENTION_OUTPUT = re.compile(r"attn\.(o|out|linear_out)\.weight$")
 

@@ -10,12 +10,12 @@ import click
 
 from ..checkpoints import resolve
 from ..checkpoints.quantize import DEFAULT_QUANT
+from ..console.log import say
+from ..console.process import INTERRUPTED, cause_of, interruptible, standard_streams
 from ..errors import TranscribeError
 from ..ggml import devices
 from ..ggml.choice import fault, slowness
 from .common import QUANT
-from .log import say
-from .process import INTERRUPTED, cause_of, interruptible, standard_streams
 
 MOST_LANGUAGES_LISTED = 30
 # Each is imported only when it runs.

@@ -9,11 +9,11 @@ import click
 from ..checkpoints.cache import ModelCache
 from ..checkpoints.hub import downloads, remove_downloads
 from ..checkpoints.resolve import aliases, cache_of, is_orphan, locate
+from ..console.log import showing_log
 from ..errors import ModelError
 from ..files import cache_folder
 from ..model import prepare
 from .common import QUANT
-from .log import showing_log
 
 
 def megabytes(size: int) -> str:

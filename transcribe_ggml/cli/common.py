@@ -8,11 +8,11 @@ import click
 
 from ..checkpoints.quantize import DEFAULT_QUANT, QUANTS
 from ..checkpoints.resolve import DEFAULT_MODEL
+from ..console.log import Command
 from ..decoding.search import MOST_BEAMS, Decoding
 from ..formats import read_vocabulary
 from ..ggml import KERNELS
 from ..options import LoadOptions, TranscribeOptions
-from .log import Command
 
 QUANT = click.Choice(list(QUANTS), case_sensitive=False)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from ..audio.recording import Source
+from ..console.log import with_log
 from ..errors import FormatError
 from ..experiments import report
 from ..experiments.bench import bench as run_bench
@@ -16,7 +17,6 @@ from ..experiments.variants import load_options_of
 from ..formats import from_json
 from ..options import LoadOptions, TranscribeOptions
 from .common import with_model, with_tracks
-from .log import with_log
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 LARGEST_REFERENCE = 64 << 20

@@ -8,12 +8,12 @@ from pathlib import Path
 from ..archives.job import BatchJob, JobInterrupted, on_this_machine, settings
 from ..archives.outputs import Note, OutputFolder, sole_folder_job
 from ..archives.tree import InputFile, Tree
+from ..console.log import report_interruption, say, warn_of_lost_speech
+from ..console.process import INTERRUPTED, show
 from ..errors import AudioError
 from ..formats import clock, render
 from ..options import LoadOptions, TranscribeOptions
 from ..transcript import Transcript
-from .log import report_interruption, say, warn_of_lost_speech
-from .process import INTERRUPTED, show
 from .progress import ProgressBar
 
 MOST_SUFFIXES_SHOWN = 8

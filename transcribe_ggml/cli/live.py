@@ -13,14 +13,14 @@ import click
 import numpy as np
 
 from ..audio import SAMPLE_RATE
+from ..console.log import warn_of_lost_speech, with_log
+from ..console.process import interruptible, show
 from ..errors import AudioError
 from ..model import load_model
 from ..options import LoadOptions, TranscribeOptions
 from ..text.subtitles import width
 from ..transcript import Update
 from .common import with_model
-from .log import warn_of_lost_speech, with_log
-from .process import interruptible, show
 
 Blocks = queue.Queue[bytes]  # of 16-bit samples; an empty one ends them
 MOST_WAITING_BLOCKS = 16

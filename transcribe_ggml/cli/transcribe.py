@@ -11,14 +11,14 @@ from click.core import ParameterSource
 
 from ..archives.job import JobInterrupted, on_this_machine
 from ..archives.tree import STDIN, InputFile, identity, is_folder, walk
+from ..console.log import report_interruption, say, warn_of_lost_speech, with_log
+from ..console.process import INTERRUPTED, show
 from ..errors import AudioError
 from ..formats import FORMATS, render
 from ..options import LoadOptions, TranscribeOptions
 from ..transcript import Progress, Transcript
 from .common import with_model, with_tracks
 from .folders import write_transcripts
-from .log import report_interruption, say, warn_of_lost_speech, with_log
-from .process import INTERRUPTED, show
 from .progress import ProgressBar
 
 

@@ -1,1 +1,1 @@
-"""whisper.cpp's parameters, segments and formats, translated onto the one pipeline."""
+"""whisper.cpp's commands, routes and Python module, translated onto the one pipeline."""

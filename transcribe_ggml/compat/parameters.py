@@ -8,12 +8,11 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ..decoding.search import Decoding
-from ..errors import ModelError, TranscribeError
-from ..text.languages import LANGUAGE_NAMES
+from ..errors import ModelError, ParameterError
+from ..options import BOOLEANS
+from ..text.languages import language_code
 
 LARGEST_INTEGER = 2**31 - 1
-TRUTHS = {"true": True, "1": True, "yes": True, "y": True, "false": False, "0": False, "no": False, "n": False}
-LANGUAGE_CODES = {name: code for code, name in LANGUAGE_NAMES.items()}
 SYNONYMS = {"suppress_non_speech": "suppress_nst"}
 
 # These would change the result, so they pass only when off. Each has what to do instead.
@@ -23,10 +22,6 @@ UNIMPLEMENTED = {
     "print_special": "--output-json-full lists the tokens of the text",
     "output_words": "--output-json-full has each token's times",
 }
-
-
-class ParameterError(TranscribeError, ValueError):
-    """One of whisper.cpp's parameters is malformed, or asks for what is not implemented."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +60,7 @@ class Parameters:
         kinds = {field.name: str if field.default is None else type(field.default) for field in fields(self)}
         for given, value in values.items():
             name = SYNONYMS.get(given, given)
-            if name in UNIMPLEMENTED and value and TRUTHS.get(str(value).lower(), True):
+            if name in UNIMPLEMENTED and value and BOOLEANS.get(str(value).lower(), True):
                 raise ParameterError(f"--{name.replace('_', '-')} is not implemented; {UNIMPLEMENTED[name]}")
             if name in kinds:
                 changes[name] = converted(given, value, kinds[name])
@@ -92,12 +87,15 @@ class Parameters:
         )
 
 
+SERVER_DEFAULTS = Parameters(beam_size=1, best_of=2)  # where whisper-server's differ
+
+
 def converted(name: str, value: Any, kind: type) -> Any:
     if kind is str:
         return str(value or "")
     try:
         if kind is bool:
-            return TRUTHS[value.strip().lower() or "no"] if isinstance(value, str) else bool(value)
+            return BOOLEANS[value.strip().lower() or "no"] if isinstance(value, str) else bool(value)
         number = float(value)
         if math.isnan(number) or (kind is int and abs(number) > LARGEST_INTEGER):
             raise ValueError(number)
@@ -105,9 +103,3 @@ def converted(name: str, value: Any, kind: type) -> Any:
     except (KeyError, ValueError, TypeError, OverflowError):
         wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
         raise ParameterError(f"{name} cannot be {value!r:.40}; give {wanted}") from None
-
-
-def language_code(language: str) -> str:
-    """From an English name, or a code such as "de", "DE" or "de-AT"."""
-    name = language.strip().lower().replace("_", "-").partition("-")[0] or "auto"
-    return LANGUAGE_CODES.get(name, name)

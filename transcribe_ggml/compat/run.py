@@ -10,12 +10,12 @@ from ..transcript import Progress, Transcript
 from .excerpt import Channels, Excerpt
 from .models import is_whisper
 from .parameters import Parameters
-from .segments import Segment, wrapped
+from .segments import WhisperSegment, wrapped
 
 
 @dataclass(frozen=True)
 class Result:
-    segments: Sequence[Segment]
+    segments: Sequence[WhisperSegment]
     language: str  # the one that was asked for, where the model does not tell
     transcript: Transcript  # with the duration, and any damaged or unrecognized spans
     language_probabilities: dict[str, float] = field(default_factory=dict)  # only with `detect_language`
@@ -40,7 +40,7 @@ def transcribe(
     model: Model,
     source: Source,
     parameters: Parameters,
-    progress: Callable[[int, Sequence[Segment]], None] | None = None,
+    progress: Callable[[int, Sequence[WhisperSegment]], None] | None = None,
     base: TranscribeOptions | None = None,
 ) -> Result:
     """After each chunk `progress` gets the percentage done and the new segments. An exception from it ends the call."""
@@ -49,11 +49,11 @@ def transcribe(
         probabilities = model._detect_language(excerpt, options)
         language = next(iter(probabilities))
         return Result([], language, Transcript("", language, excerpt.expected or 0, ()), probabilities)
-    segments: list[Segment] = []
+    segments: list[WhisperSegment] = []
     channels = Channels()
     excerpt.watch = channels.note if parameters.diarize else None
 
-    def speaker(segment: Segment) -> str:
+    def speaker(segment: WhisperSegment) -> str:
         return channels.speaker(segment.t0, segment.t1, segment.channel)
 
     def report(update: Progress) -> None:

@@ -13,7 +13,7 @@ from .parameters import Parameters
 LEAST_PROBABILITY = 1e-10
 
 
-class Token(NamedTuple):
+class WhisperToken(NamedTuple):
     id: int
     text: str
     t0: int
@@ -23,8 +23,8 @@ class Token(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Segment:
-    tokens: tuple[Token, ...]
+class WhisperSegment:
+    tokens: tuple[WhisperToken, ...]
     speaker: str | None = None
     channel: int | None = None
     language: str | None = None
@@ -47,12 +47,12 @@ class Segment:
         return fmean(math.log(max(token.p, LEAST_PROBABILITY)) for token in self.tokens)
 
 
-def tokens_of(word: transcript.Word) -> list[Token]:
+def tokens_of(word: transcript.Word) -> list[WhisperToken]:
     def centiseconds(time: float) -> int:
         return round(100 * min(max(time, word.start), word.end))
 
     return [
-        Token(
+        WhisperToken(
             token.id,
             " " * (word.spaced and not index) + token.text,
             centiseconds(token.start),
@@ -64,21 +64,16 @@ def tokens_of(word: transcript.Word) -> list[Token]:
     ]
 
 
-def no_speech_of(segment: transcript.Segment) -> float:
-    """Its words may come from several passes."""
-    return fmean(word.no_speech for word in segment.words)
-
-
-def wrapped(segments: Iterable[transcript.Segment], parameters: Parameters) -> Iterator[Segment]:
+def wrapped(segments: Iterable[transcript.Segment], parameters: Parameters) -> Iterator[WhisperSegment]:
     """Our segments, each broken before the token or word that would make it too long."""
     most_characters, most_tokens = (n if n > 0 else math.inf for n in (parameters.max_len, parameters.max_tokens))
     for segment in segments:
         words = [tokens_of(word) for word in segment.words]
-        part = partial(Segment, channel=segment.channel, language=segment.language, no_speech=no_speech_of(segment))
+        part = partial(WhisperSegment, channel=segment.channel, language=segment.language, no_speech=segment.no_speech)
         if not segment.words[0].timed:  # its parts would have no times
             yield part(tuple(token for word in words for token in word))
             continue
-        line: list[Token] = []
+        line: list[WhisperToken] = []
         length = 0
         for unit in words if parameters.split_on_word else ([token] for word in words for token in word):
             size = sum(len(token.text) for token in unit)

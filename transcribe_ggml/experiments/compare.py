@@ -1,18 +1,23 @@
 """Two ways of transcribing one recording, side by side."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Source, recording_of
 from ..errors import FormatError
-from ..options import LoadOptions, TranscribeOptions
+from ..options import Keywords, LoadOptions, TranscribeOptions
 from ..transcript import Progress
 from .layers import first_to_diverge, tap_errors
 from .timing import Spread
 from .variants import Runner, Settings, Variant, check_repeats, load_options_of, repeatable
 from .words import Difference, differences, units, word_error_rate
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 # The relative error that rounding can give a single layer.
 SAME_ARITHMETIC, FLOATS, INTEGERS = 1e-6, 0.005, 0.03
@@ -20,15 +25,29 @@ SAME_ARITHMETIC, FLOATS, INTEGERS = 1e-6, 0.005, 0.03
 
 @dataclass(frozen=True)
 class Comparison:
-    duration: float  # of the recording
+    """The result of `compare`.
+
+    Attributes:
+        duration: Of the recording, in seconds.
+        a: The baseline's settings, text and times.
+        b: The other variant's.
+        speedup: A's time over B's, round by round.
+        differences: Each stretch where their words differ.
+        word_error_rates: A's and B's, given a reference.
+        layers: Each tap's relative error, in the order that they run; empty for different networks.
+        tolerance: The error that counted as rounding.
+        diverges: The first tap whose error rounding does not explain.
+    """
+
+    duration: float
     a: Variant
     b: Variant
-    speedup: Spread  # A's time over B's, round by round
+    speedup: Spread
     differences: list[Difference]
-    word_error_rates: tuple[float, float] | None  # given a reference
-    layers: dict[str, float]  # each tap's relative error, in the order that they run; empty for different networks
+    word_error_rates: tuple[float, float] | None
+    layers: dict[str, float]
     tolerance: float
-    diverges: str | None  # the first tap whose error rounding does not explain
+    diverges: str | None
 
 
 def rounding(a: Variant, b: Variant) -> float:
@@ -50,12 +69,24 @@ def compare(
     tolerance: float | None = None,
     sample_rate: int = SAMPLE_RATE,
     progress: Callable[[Progress], None] | None = None,
-    **keywords: Any,
+    **options: Unpack[Keywords],
 ) -> Comparison:
-    """Each variant is a mapping or a text such as "parakeet-v3,quant=f16". Other keywords are those of `transcribe`."""
+    """Transcribes a recording in two ways, and compares their speed, words and layers.
+
+    Args:
+        source: As for `Model.transcribe`.
+        a: The baseline: a mapping of settings, or a text such as "parakeet-v3,quant=f16".
+        b: The other variant, likewise.
+        reference: What is said, for word error rates.
+        repeats: The timed runs of each.
+        tolerance: A layer's relative error that counts as rounding. By default it follows from the variants.
+        sample_rate: Of an array.
+        progress: Called after each chunk of each run.
+        **options: The fields of `TranscribeOptions`.
+    """
     first, second = (load_options_of(variant, LoadOptions()) for variant in (a, b))
-    options = TranscribeOptions.from_keywords(**keywords)
-    return run_comparison(source, first, second, options, reference, repeats, tolerance, sample_rate, progress)
+    chosen = TranscribeOptions.from_keywords(options)
+    return run_comparison(source, first, second, chosen, reference, repeats, tolerance, sample_rate, progress)
 
 
 def run_comparison(

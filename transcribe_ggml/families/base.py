@@ -118,8 +118,7 @@ class Recognition:
     tokens: list[DecodedToken]
     rescorer: Rescorer | None = None  # given where there is a vocabulary
     language: str | None = None
-    emotion: str | None = None
-    event: str | None = None
+    tags: Mapping[str, str | None] = field(default_factory=dict)  # by the field of a Transcript that takes each
     split: Split | None = None
     no_speech: float = 0.0  # the probability that the clip has none, where the model gives one
     suspects_silence: bool = False  # however sure the model is of its words

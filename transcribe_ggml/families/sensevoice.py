@@ -51,10 +51,9 @@ class SenseVoice(Family):
         features = [self.features(clip, options) for clip in clips]
         frames, results = (slice(PREFIX_FRAMES, len(clip)) for clip in features), []
         for result, labels in self.recognize_by_ctc(features, frames, BLANK, options):
-            language, emotion, event = (self.tag(int(label)) for label in labels[:3])
-            results.append(
-                replace(result, language=language if language in LANGUAGE_ROWS else None, emotion=emotion, event=event)
-            )
+            tags = dict(zip(("language", "emotion", "event"), map(self.tag, map(int, labels)), strict=False))
+            language = tags.pop("language")
+            results.append(replace(result, language=language if language in LANGUAGE_ROWS else None, tags=tags))
         return results
 
     def tag(self, token: int) -> str | None:

@@ -1,7 +1,7 @@
 """ggml from Python: write a function of tensors, and run it on a backend."""
 
 from .attention import Span, attention, within
-from .backend import KERNELS, Backend, before_each_run
+from .backend import KERNELS, Backend, Kernels, before_each_run
 from .cache import Cache, after, attend, round_slots
 from .choice import choose_device
 from .convolution import depthwise_conv
@@ -36,9 +36,52 @@ from .tensor import Constant, Precomputed, Tensor, Variable, constant
 from .weights import Weights, derived
 
 __all__ = [
-    "KERNELS", "Array", "Backend", "Cache", "Constant", "Device", "Forms", "GgufFile", "GgufHeader", "MappedFile",
-    "Precomputed", "Span", "Tensor", "Variable", "Weights", "after", "attend", "attention", "before_each_run",
-    "choose_device", "concat", "constant", "depthwise_conv", "derived", "devices", "floor", "gelu", "glu",
-    "is_positive", "layer_norm", "likeliest", "linear", "pad", "pick", "recording", "relu", "rms_norm", "rotary",
-    "round_slots", "sigmoid", "silu", "softmax", "sqrt", "tanh", "tap", "windows", "within",
+    "KERNELS",
+    "Array",
+    "Backend",
+    "Cache",
+    "Constant",
+    "Device",
+    "Forms",
+    "GgufFile",
+    "GgufHeader",
+    "Kernels",
+    "MappedFile",
+    "Precomputed",
+    "Span",
+    "Tensor",
+    "Variable",
+    "Weights",
+    "after",
+    "attend",
+    "attention",
+    "before_each_run",
+    "choose_device",
+    "concat",
+    "constant",
+    "depthwise_conv",
+    "derived",
+    "devices",
+    "floor",
+    "gelu",
+    "glu",
+    "is_positive",
+    "layer_norm",
+    "likeliest",
+    "linear",
+    "pad",
+    "pick",
+    "recording",
+    "relu",
+    "rms_norm",
+    "rotary",
+    "round_slots",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "sqrt",
+    "tanh",
+    "tap",
+    "windows",
+    "within",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, overload
+from typing import Any, Literal, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,8 @@ from .stock import StockLowering
 from .tensor import Constant, Precomputed, Resident, Shape, Tensor
 from .tuned import TunedLowering
 
-KERNELS = ("tuned", "stock")
+Kernels = Literal["tuned", "stock"]
+KERNELS = get_args(Kernels)
 PLAN_CACHE_BYTES = 32 << 20
 GPU_PLAN_CACHE_BYTES = 256 << 20  # there, tracing costs as much as dozens of runs
 
@@ -74,7 +75,7 @@ class Backend:
         self,
         device: Device | None = None,
         threads: int | None = None,
-        kernels: str = "tuned",
+        kernels: Kernels = "tuned",
         forms: Forms | None = None,
     ) -> None:
         """On the CPU, unless `choose_device` gave another."""

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
+from typing import Any
 
 from ..audio import SAMPLE_RATE
 from ..text.languages import text_language
@@ -41,7 +42,7 @@ class TranscriptBuilder:
         self.waiting: list[Segment] = []  # for other signals, which may have earlier ones
         self.segments: list[Segment] = []
         self.recent: list[Segment] = []  # those that a later one can overlap
-        self.tags: dict[str, Counter[str]] = {"language": Counter(), "emotion": Counter(), "event": Counter()}
+        self.tags: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by their words
         self.detected: str | None = None  # by the model in the first chunk, for a recording that gives no words
         self.nonsense: list[Word] = []
         self.done = self.foreign_seconds = 0.0
@@ -67,8 +68,8 @@ class TranscriptBuilder:
     def note(self, result: ChunkResult) -> None:
         self.tags["language"].update(word.language for word in result.words if word.language)
         self.detected = self.detected or getattr(result.recognition, "language", None)
-        for name in "emotion", "event":
-            if tag := getattr(result.recognition, name, None):
+        for name, tag in result.recognition.tags.items() if result.recognition else ():
+            if tag:
                 self.tags[name][tag] += 1 + len(result.words)
 
     @property
@@ -127,15 +128,16 @@ class TranscriptBuilder:
         for segment in self.segments:
             if segment.language:
                 sizes[segment.language] += len(segment.text.encode())
-        language, emotion, event = (
-            max(counts, key=counts.__getitem__, default=None)
-            for counts in (sizes, self.tags["emotion"], self.tags["event"])
-        )
+        counts = self.tags | {"language": sizes}
+        tags: dict[str, Any] = {name: max(own, key=own.__getitem__, default=None) for name, own in counts.items()}
+        language = tags.pop("language")
         segments = tuple(replace(self.labelled(x), language=x.language or language) for x in self.segments)
         words = [word for segment in segments for word in segment.words]
         unrecognized = tuple(merged(span for channel in self.signals for span in self.wordless(channel)))
         language = language or self.language or self.detected
-        return Transcript(joined(words), language, self.done, segments, emotion, event, tuple(damage), unrecognized)
+        return Transcript(
+            joined(words), language, self.done, segments, damage=(*damage,), unrecognized=unrecognized, **tags
+        )
 
     def wordless(self, channel: int) -> Iterator[Span]:
         """A signal's unrecognized spans, less what a pass over an overlap has given words."""

@@ -14,7 +14,7 @@ from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 
 from ..text.languages import LANGUAGE_NAMES
-from . import live, openai, whisper_cpp
+from . import live, openai
 from .calls import SPAN_HEADERS, Endpoint
 from .errors import ApiError, api_error
 from .guard import Guard
@@ -48,7 +48,7 @@ def info(service: Service, request: Request) -> Response:
 
 def create_app(service: Service) -> Starlette:
     settings, root = service.settings, service.settings.request_path
-    plain = {root + settings.inference_path: whisper_cpp.inference, f"{root}/load": whisper_cpp.load}
+    plain = {root + path: handler for path, handler in settings.routes.items()}
 
     def metrics(request: Request) -> Response:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -9,8 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
-from ..compat.parameters import ParameterError
-from ..errors import AudioError, LanguageError, ModelError, VocabularyError
+from ..errors import AudioError, LanguageError, ModelError, ParameterError, VocabularyError
 from .scheduler import Cancelled
 
 CLIENT_LEFT = 499  # as nginx logs it

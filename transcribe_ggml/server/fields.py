@@ -10,13 +10,13 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from ..formats import parse_vocabulary
+from ..options import BOOLEANS
 from .errors import ApiError
 from .settings import MEGABYTE
 
 LONGEST_FIELD = 1 << 16  # characters, of any but the vocabulary
 MOST_TEXT = 4 * MEGABYTE  # in all of a form's fields
 MOST_FILES = 32
-YES, NO = ("true", "1", "yes", "y", "on"), ("false", "0", "no", "n", "off")
 
 
 def invalid(name: str, value: str, wanted: str) -> ApiError:
@@ -92,9 +92,9 @@ class Fields:
         return [default, *self.choices(name, allowed)][-1]
 
     def flag(self, name: str, default: bool = False) -> bool:
-        if (value := self.text(name)) and value.lower() not in YES + NO:
+        if (value := self.text(name)) and value.lower() not in BOOLEANS:
             raise invalid(name, value, "true or false")
-        return value.lower() in YES if value else default
+        return BOOLEANS[value.lower()] if value else default
 
     def index(self, name: str) -> int | None:
         if (value := self.text(name)) and not re.fullmatch("[0-9]{1,9}", value):

@@ -8,7 +8,6 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
-from ..compat.segments import no_speech_of
 from ..formats import render
 from ..options import TranscribeOptions
 from ..text.languages import LANGUAGE_NAMES
@@ -96,7 +95,7 @@ def verbose(transcript: Transcript, options: TranscribeOptions, with_words: bool
             "temperature": options.decoding.temperature,
             "avg_logprob": sum(map(log_confidence, segment.words)) / len(segment.words),
             "compression_ratio": len(text.encode()) / len(zlib.compress(text.encode())),
-            "no_speech_prob": no_speech_of(segment),
+            "no_speech_prob": segment.no_speech,
             "channel": segment.channel,
             "language": segment.language,
         }

@@ -11,7 +11,6 @@ from functools import partial
 
 import uvicorn
 
-from ..compat.run import options_for
 from ..errors import TranscribeError
 from ..model import Model
 from ..options import TranscribeOptions
@@ -93,12 +92,14 @@ def serve(
     model: str,
     options: TranscribeOptions,
     announce: Callable[[str], None],
+    check: Callable[[Model], object],
 ) -> None:
-    """Returns after SIGTERM or Ctrl-C, once every request is answered. `announce` gets the server's URL."""
+    """Returns after SIGTERM or Ctrl-C, once every request is answered. `announce` gets the server's URL, and
+    `check` the first model.
+    """
     with bound(settings) as listener:
         pool = ModelPool(load, model, settings.models)
-        # A language or a term that the model cannot take shows now, and not in every request.
-        pool.model()._stream(options_for(pool.model(), settings.parameters, options))
+        check(pool.model())
         host, port, *_ = listener.getsockname()
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}{settings.request_path}"
         server = Server(Service(settings, pool, options), lambda: announce(url))

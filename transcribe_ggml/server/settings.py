@@ -1,10 +1,9 @@
 """What is decided when the server starts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-
-from ..compat.parameters import Parameters
+from typing import Any
 
 MEGABYTE = 1 << 20
 IDLE_SECONDS = 120  # after which a client that neither sends nor reads has left
@@ -27,7 +26,5 @@ class Settings:
 
     # As whisper-server has them.
     request_path: str = ""
-    inference_path: str = "/inference"
     public: Path | None = None
-    parameters: Parameters = Parameters(beam_size=1, best_of=2)  # noqa: RUF009  (frozen)
-    no_language_probabilities: bool = False
+    routes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # its API, whose errors are plain text

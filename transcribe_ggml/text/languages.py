@@ -32,6 +32,12 @@ LANGUAGE_NAMES = {
 }  # fmt: skip
 
 
+def language_code(language: str) -> str:
+    """From an English name, or a code such as "de", "DE" or "de-AT"."""
+    name = language.strip().lower().replace("_", "-").partition("-")[0] or "auto"
+    return next((code for code, english in LANGUAGE_NAMES.items() if english == name), name)
+
+
 def text_language(text: str, among: Collection[str], hint: str | None = None) -> str | None:
     """None where the text is too short to tell, or not `among` those, if any. `hint` decides close calls."""
     import pycld2

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from ...audio.recording import Source
+from ...errors import ParameterError
 from ...text.languages import LANGUAGE_NAMES
-from .. import run, segments
+from .. import run
 from ..models import is_whisper, open_model, system_info
 from ..outputs import span
-from ..parameters import ParameterError, Parameters
+from ..parameters import Parameters
+from ..segments import WhisperSegment
 from .constants import DEFAULTS, PARAMS_SCHEMA
 from .utils import PathName, resolve_model_path
 
@@ -86,14 +88,14 @@ class Model:
         parameters, settings = self._choose(params), self.get_params()
         if not settings["no_context"] and is_whisper(self._model):
             parameters = replace(parameters, prompt=(parameters.prompt + self._last_text).strip())
-        found: list[segments.Segment] = []
+        found: list[WhisperSegment] = []
         reported = -1
 
-        def converted(segment: segments.Segment) -> Segment:
+        def converted(segment: WhisperSegment) -> Segment:
             probability = math.exp(segment.mean_log_probability) if extract_probability else math.nan
             return Segment(segment.t0, segment.t1, segment.text.strip(), probability)
 
-        def announce(new: Sequence[segments.Segment]) -> None:
+        def announce(new: Sequence[WhisperSegment]) -> None:
             for segment in new:
                 if new_segment_callback:
                     new_segment_callback(converted(segment))
@@ -101,7 +103,7 @@ class Model:
                     timed = settings["print_timestamps"]
                     print(f"[{span(segment.t0, segment.t1)}]  {segment.text}\n" if timed else segment.text, end="")
 
-        def progress(percent: int, new: Sequence[segments.Segment]) -> None:
+        def progress(percent: int, new: Sequence[WhisperSegment]) -> None:
             nonlocal reported
             if settings["print_progress"] and percent > reported:
                 print(f"Progress: {(reported := percent):3}%", file=sys.stderr)
@@ -117,7 +119,7 @@ class Model:
         self._seconds += time.perf_counter() - began
         self._last_text = "".join(segment.text for segment in found)
         if settings["single_segment"] and found:
-            found = [segments.Segment(tuple(token for segment in found for token in segment.tokens))]
+            found = [WhisperSegment(tuple(token for segment in found for token in segment.tokens))]
             announce(found)
         return [converted(segment) for segment in found]
 

@@ -5,15 +5,15 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
-from ..compat import outputs
-from ..compat.models import is_whisper
-from ..compat.parameters import Parameters
-from ..compat.run import transcribe
-from ..compat.segments import Segment, Token
+from ..server.calls import Call, lost_spans, with_tracks
+from ..server.errors import ApiError
+from ..server.openai import FORMATS, SUBTITLE_TYPES
 from ..text.languages import LANGUAGE_NAMES
-from .calls import Call, lost_spans, with_tracks
-from .errors import ApiError
-from .openai import FORMATS, SUBTITLE_TYPES
+from . import outputs
+from .models import is_whisper
+from .parameters import Parameters
+from .run import transcribe
+from .segments import WhisperSegment, WhisperToken
 
 # whisper-server has no such field either, and a client's regular expression could run for ever.
 NOT_FIELDS = ("file", "suppress_regex", "vocabulary", "vocabulary[]")
@@ -31,17 +31,17 @@ def load(call: Call) -> Response:
     return Response("Load was successful!", media_type="application/text")
 
 
-def inference(call: Call) -> Response:
+def inference(defaults: Parameters, lists_languages: bool, call: Call) -> Response:
     fields, service, upload = call.fields, call.service, call.open_upload()
     given = {name: value for name in fields.values if name not in NOT_FIELDS and (value := fields.text(name))}
-    parameters, format = service.settings.parameters.updated(given), fields.choice("response_format", FORMATS, "json")
+    parameters, format = defaults.updated(given), fields.choice("response_format", FORMATS, "json")
     verbose = format == "verbose_json"
     token_times = fields.flag("token_timestamps", verbose or parameters.split_on_word) and not parameters.no_timestamps
     if token_times and not parameters.max_len:
         parameters = replace(parameters, max_len=TIMED_LINE, split_on_word=True)
     name = fields.text("model")  # whisper-server pays it no heed, so its clients send anything
     model = service.pool.model(name if name in service.pool.names() else None)
-    detects = verbose and not fields.flag("no_language_probabilities", service.settings.no_language_probabilities)
+    detects = verbose and not fields.flag("no_language_probabilities", not lists_languages)
     base = with_tracks(service.options, fields)
     base = replace(base, vocabulary=(*base.vocabulary, *fields.vocabulary()))
     if "translate" in given:  # a client means into English, whatever the server's --translate
@@ -83,11 +83,11 @@ def detected(probabilities: dict[str, float]) -> dict[str, Any]:
     }
 
 
-def described(index: int, segment: Segment, parameters: Parameters, token_times: bool) -> dict[str, Any]:
-    def times(part: Segment | Token) -> dict[str, float]:
+def described(index: int, segment: WhisperSegment, parameters: Parameters, token_times: bool) -> dict[str, Any]:
+    def times(part: WhisperSegment | WhisperToken) -> dict[str, float]:
         return {"start": part.t0 / 100, "end": part.t1 / 100}
 
-    def word(token: Token) -> dict[str, Any]:
+    def word(token: WhisperToken) -> dict[str, Any]:
         timing = times(token) | {"t_dtw": token.t0 if parameters.dtw else -1} if token_times and token.timed else {}
         return {"word": token.text, **timing, "probability": token.p}
 

@@ -3,30 +3,37 @@
 import logging
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..compat.models import find
-from ..compat.parameters import ParameterError
-from ..errors import ModelError, TranscribeError
+from ..console.log import showing_log
+from ..console.process import INTERRUPTED, cause_of, interruptible, standard_streams
+from ..errors import ModelError, ParameterError, TranscribeError
+from ..model import Model
 from ..options import TranscribeOptions
+from ..server.flags import SERVER_OPTIONS
 from ..server.settings import Settings
-from .log import showing_log
-from .process import INTERRUPTED, cause_of, interruptible, standard_streams
-from .serve import SERVER_OPTIONS, server
+from .flags import NO_EFFECT, SHARED_FLAGS, Flag, model_of, parse, usage, version
+from .models import find
+from .parameters import SERVER_DEFAULTS, Parameters
+from .run import options_for
 from .whisper_cli import BAD_MODEL, FAILED, log
-from .whisper_flags import NO_EFFECT, SHARED_FLAGS, Flag, model_of, parse, usage, version
 
+INFERENCE_PATH = "/inference"
+SERVER_PACKAGES = ("prometheus_client", "python_multipart", "starlette", "uvicorn", "websockets")
 OUR_FLAGS = [Flag(option.opts[0], bool if option.is_flag else list, option.help or "") for option in SERVER_OPTIONS]
-PRINTING = ("print_progress", "print_colors")  # the server prints nothing of what it hears
+PRINTING = ("print_progress", "print_colors")  # the server prints no transcripts
 FLAGS = (
     *(flag._replace(help=NO_EFFECT) if flag.name in PRINTING else flag for flag in SHARED_FLAGS),
     *OUR_FLAGS,
     Flag("--request-path", str, "put before every route"),
-    Flag("--inference-path", str, f"the route of whisper-server's API [{Settings.inference_path}]"),
+    Flag("--inference-path", str, f"the route of whisper-server's API [{INFERENCE_PATH}]"),
     Flag("--public", str, "a folder of files to serve"),
     Flag("--tmp-dir", str, "where large uploads wait [the system's]"),
     Flag("-nlp --no-language-probabilities", bool, "leave them out of verbose_json"),
@@ -50,29 +57,54 @@ def settings_of(values: Mapping[str, Any]) -> Settings:
     return Settings(
         **click.Command(None, params=list(SERVER_OPTIONS)).make_context(None, ours).params,
         request_path=f"/{values.get('request_path', '').strip('/')}".rstrip("/"),
-        inference_path=f"/{values.get('inference_path', Settings.inference_path).lstrip('/')}",
         public=Path(values["public"]) if "public" in values else None,
-        parameters=Settings.parameters.updated(values),
-        no_language_probabilities="no_language_probabilities" in values,
     )
+
+
+def serve(
+    settings: Settings,
+    parameters: Parameters,
+    load: Callable[[Any], Model],
+    model: str,
+    options: TranscribeOptions,
+    announce: Callable[[str], None],
+    inference_path: str = INFERENCE_PATH,
+    lists_languages: bool = True,
+) -> None:
+    """Runs the server with whisper-server's routes, on which `parameters` hold where a request gives none."""
+    if not all(map(find_spec, SERVER_PACKAGES)):
+        raise click.ClickException("the server needs the `server` extra; in a clone, run: pip install '.[server]'")
+    from ..server.run import serve  # late, so that other commands neither need nor load its packages
+    from . import routes
+
+    def check(first: Model) -> None:
+        """A language or a term that the model cannot take shows now, and not in every request."""
+        first._stream(options_for(first, parameters, options))
+
+    inference = partial(routes.inference, parameters, lists_languages)
+    paths = {f"/{inference_path.lstrip('/')}": inference, "/load": routes.load}
+    serve(replace(settings, routes=paths), load, model, options, announce, check)
 
 
 def run(arguments: Sequence[str]) -> None:
     values = parse(arguments, FLAGS)
     if "help" in values:
-        log(usage("transcribe-whisper-server [options]", FLAGS, Settings.parameters))
+        log(usage("transcribe-whisper-server [options]", FLAGS, SERVER_DEFAULTS))
     elif "version" in values:
         print(version())
     elif "file" in values:
         raise ParameterError(f"unknown argument: {values['file'][0]}; see --help")
     else:
         settings, tempfile.tempdir = settings_of(values), values.get("tmp_dir")
-        server()(
+        serve(
             settings,
+            SERVER_DEFAULTS.updated(values),
             lambda name: model_of(values | {"model": name}),
             str(find(values.get("model"))),
             TranscribeOptions(),
             lambda url: print(f"\nwhisper server listening at {url}\n", flush=True),
+            values.get("inference_path", INFERENCE_PATH),
+            "no_language_probabilities" not in values,
         )
 
 

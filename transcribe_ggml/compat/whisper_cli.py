@@ -9,18 +9,18 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
-from ..compat import outputs
-from ..compat.models import DEFAULT_FILE, is_whisper, system_info
-from ..compat.parameters import ParameterError, Parameters
-from ..compat.run import Result, transcribe
-from ..compat.segments import Segment
-from ..errors import AudioError, LanguageError, TranscribeError
+from ..console.log import showing_log, warn_of_lost_speech
+from ..console.process import INTERRUPTED, cause_of, discard, interruptible, show, standard_streams
+from ..errors import AudioError, LanguageError, ParameterError, TranscribeError
 from ..files import atomic
 from ..model import Model
 from ..text.languages import LANGUAGE_NAMES
-from .log import showing_log, warn_of_lost_speech
-from .process import INTERRUPTED, cause_of, discard, interruptible, show, standard_streams
-from .whisper_flags import NO_EFFECT, REFUSED, SHARED_FLAGS, Flag, model_of, parse, usage, version
+from . import outputs
+from .flags import NO_EFFECT, REFUSED, SHARED_FLAGS, Flag, model_of, parse, usage, version
+from .models import DEFAULT_FILE, is_whisper, system_info
+from .parameters import Parameters
+from .run import Result, transcribe
+from .segments import WhisperSegment
 
 FAILED, NO_INPUT, BAD_MODEL, INFERENCE_FAILED = 1, 2, 3, 10
 PROGRESS_STEP = 5  # percent
@@ -61,7 +61,7 @@ class Printer:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values, self.begun, self.reported = values, False, 0
 
-    def __call__(self, percent: int, segments: Sequence[Segment]) -> None:
+    def __call__(self, percent: int, segments: Sequence[WhisperSegment]) -> None:
         if segments:
             show("\n" * (not self.begun) + "".join(map(self.line, segments)))
             self.begun = True
@@ -69,7 +69,7 @@ class Printer:
             log(f"whisper_print_progress_callback: progress = {percent:3}%")
             self.reported = percent
 
-    def line(self, segment: Segment) -> str:
+    def line(self, segment: WhisperSegment) -> str:
         timed, text = "no_timestamps" not in self.values, segment.text
         if self.values.keys() & {"print_colors", "print_confidence"}:
             text = "".join(f"\033[{self.style(token.p)}m{token.text}\033[0m" for token in segment.tokens)

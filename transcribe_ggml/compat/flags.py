@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..compat.models import DEFAULT_FILE, open_model
-from ..compat.parameters import ParameterError, Parameters, converted
+from ..errors import ParameterError
 from ..model import Model
+from .models import DEFAULT_FILE, open_model
+from .parameters import Parameters, converted
 
 NO_EFFECT, REFUSED = "accepted, with no effect", "not implemented"
 PLACEHOLDERS = {bool: "", int: "N", float: "N", str: "TEXT", list: "TEXT"}

@@ -1,0 +1,1 @@
+"""What every command shares: its log, its signals and its standard streams."""
