@@ -31,7 +31,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - name: Install Vulkan's headers and shader compiler
         if: contains(matrix.backends, 'vulkan')
         uses: mamba-org/setup-micromamba@v2

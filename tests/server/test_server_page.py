@@ -352,7 +352,7 @@ def long_mp3(tmp_path_factory):
 
 LISTEN = """(rate) => {
     const context = new AudioContext({ sampleRate: rate }), tap = context.createScriptProcessor(4096, 1, 1);
-    window.heard = [];
+    window.source_mask = [];
     tap.onaudioprocess = ({ inputBuffer }) => {
         for (const sample of inputBuffer.getChannelData(0)) if (heard.length || sample) heard.push(sample);
     };

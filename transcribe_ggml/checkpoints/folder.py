@@ -24,7 +24,7 @@ from safetensors import SafetensorError, safe_open
 
 from ..errors import ModelError
 from ..families import families
-from ..families.base import Alias, Checkpoint, Contents, Family, Stored, respelled
+from ..families.base import Alias, Checkpoint, Contents, Family, Stored, with_names
 from ..files import cache_folder
 from ..ggml import Array
 from .hub import Repository
@@ -232,5 +232,5 @@ def publishers_contents(source: Path | str, known: Alias | None = None) -> Itera
             metadata = general | described(card, known) | contents.metadata
         if known and known.languages == ("en",):  # a distilled Whisper keeps the tokens of languages that it has lost
             metadata["general.languages"] = ["en"]
-        tensors = respelled(contents.tensors, family.spellings)
+        tensors = with_names(contents.tensors, family.gguf_names)
         yield Contents(metadata, {n: Stored(x.shape, partial(checked_read, name, n, x)) for n, x in tensors.items()})

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, overload
+from typing import Any, Literal, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,8 @@ from .stock import StockLowering
 from .tensor import Constant, Precomputed, Resident, Shape, Tensor
 from .tuned import TunedLowering
 
-KERNELS = ("tuned", "stock")
+Kernels = Literal["tuned", "stock"]
+KERNELS = get_args(Kernels)
 PLAN_CACHE_BYTES = 32 << 20
 GPU_PLAN_CACHE_BYTES = 256 << 20  # there, tracing costs as much as dozens of runs
 
@@ -74,7 +75,7 @@ class Backend:
         self,
         device: Device | None = None,
         threads: int | None = None,
-        kernels: str = "tuned",
+        kernels: Kernels = "tuned",
         forms: Forms | None = None,
     ) -> None:
         """On the CPU, unless `choose_device` gave another."""
@@ -163,7 +164,7 @@ class Backend:
             self._start()
         self.wait_for_turn()
         inputs = [np.ascontiguousarray(array, np.float32) for array in arrays]
-        recording = taps.current.get() or taps.Recording()
+        recording = taps.current.get() or taps.Recorder()
         with self._lock:
             self.check_files()
             plan = self._plan(function, tuple(array.shape for array in inputs), recording)
@@ -191,7 +192,7 @@ class Backend:
             self.profile.add(plan.graph, times)
         return outputs
 
-    def _plan(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recording) -> Plan:
+    def _plan(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recorder) -> Plan:
         # A method's plans must not keep its object alive, and go when it does.
         name = weakref.WeakMethod(function) if isinstance(function, MethodType) else function
         key = (name, shapes, recording.patterns)
@@ -206,7 +207,7 @@ class Backend:
         self._plans.move_to_end(key)
         return self._plans[key]
 
-    def _trace(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recording) -> Plan:
+    def _trace(self, function: Callable[..., Any], shapes: tuple[Shape, ...], recording: taps.Recorder) -> Plan:
         inputs = [Tensor("input", shape) for shape in shapes]
         recording.traced = {}
         returned = function(*inputs)
@@ -267,7 +268,7 @@ class Backend:
             self._bytes_made += x.stored.size * x.stored.flags.writeable  # mapped files are not
             return converted(x, dtype, self.threads)
         if isinstance(x, Precomputed):
-            return self._compute(self._trace(lambda: x.expression, (), taps.Recording()), [])[0].view(np.uint8)
+            return self._compute(self._trace(lambda: x.expression, (), taps.Recorder()), [])[0].view(np.uint8)
         return None
 
     def _resident(self, x: Resident, dtype: str | None = None) -> Pointer:

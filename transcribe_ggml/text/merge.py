@@ -20,7 +20,7 @@ class Edit(NamedTuple):
 
     def covers(self, other: "Edit") -> bool:
         """Whether it makes the `other` edit, and perhaps more before or after that."""
-        if self.side == other.side or not self.start <= other.start <= other.stop <= self.stop:
+        if self.variant == other.variant or not self.start <= other.start <= other.stop <= self.stop:
             return False
         if not other.tokens:
             return not self.tokens
@@ -142,7 +142,7 @@ def merged(changes: Iterable[Edit]) -> list[Edit]:
             continue
         while kept and edit.covers(kept[-1]):
             kept.pop()
-        if kept and (edit.start < kept[-1].stop or edit[:2] == kept[-1][:2]) and edit.side != kept[-1].side:
+        if kept and (edit.start < kept[-1].stop or edit[:2] == kept[-1][:2]) and edit.variant != kept[-1].variant:
             raise Conflict(kept[-1], edit)
         kept.append(edit)
     return kept

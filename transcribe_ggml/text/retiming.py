@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 
 from ..transcript import Segment, Word, joined
+from .detokenize import UNSPACED, bare
 from .merge import changed_ranges
-from .spelling import UNSPACED, bare
 
 SHORTEST_WORD, LONGEST_WORD = 0.1, 0.5  # seconds that an inserted word needs of a pause, and takes of a long one
 
