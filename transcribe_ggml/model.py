@@ -21,10 +21,11 @@ from .errors import AudioError, BatchError, ModelError
 from .families import family_for
 from .families.base import Family, Options, require_english
 from .ggml import Backend, Device, Forms, GgufFile, Kernels, choose_device
-from .ggml.backend import DryRun
+from .ggml.runtime.backend import DryRun
+from .loading import load_family
 from .nn.silero import Vad
 from .options import Keywords, LoadOptions, TranscribeOptions
-from .pipeline.batching import TOO_SHORT
+from .families.base import TOO_SHORT
 from .pipeline.recognizer import Recognizer
 from .pipeline.run import Run
 from .pipeline.stream import Stream
@@ -55,7 +56,7 @@ class Model:
         self.languages: tuple[str, ...] = family.languages
         self.translates: bool = family.translates
         self.metadata: Mapping[str, Any] = MappingProxyType(family.metadata)
-        self._parts: tuple[Family, Vad] | None = family, Vad()
+        self._parts: tuple[Family, Vad] | None = family, Vad.bundled()
         # A server or a command gives the same long list with every recording.
         self._vocabulary = lru_cache(KEPT_VOCABULARIES)(partial(Vocabulary, tokenizer=family.tokenizer))
 
@@ -259,39 +260,3 @@ def load_model(options: LoadOptions) -> Model:
     return Model(load_family(options)[0])
 
 
-def prepare(model: ModelName, quant: QuantName | None = None) -> ModelCache:
-    """Fills the cache with all that `load` needs on this CPU or on any GPU, and returns the model's part of it."""
-    _, cache = load_family(LoadOptions(model, "cpu", quant))
-    if cache.is_in_memory:
-        raise ModelError(f"{model} was not kept, as the cache cannot be written")
-    return cache
-
-
-def load_family(options: LoadOptions) -> tuple[Family, ModelCache]:
-    backend_on = partial(Backend, threads=options.threads, kernels=options.kernels, forms=options.forms)
-    backend = backend_on(choose_device(options.device))  # refuses before anything is downloaded
-    file = open_gguf(options.model, options.quant)
-    if backend.device.is_gpu:
-        backend = backend_on(choose_device(options.device, file.size))
-    if not file.is_quantized:  # whoever asks for floats gets no integer arithmetic
-        backend.kernels = "stock"
-    dry_run = DryRun()
-    family = checked_family(file, dry_run)
-    family.backend = backend
-    backend.files.append(file.mapped)
-    if backend.kernels == "tuned":
-        backend.files.append(map_packed_weights(file, dry_run.traced, backend.device.instruction_set))
-    return family, file.cache
-
-
-def checked_family(file: GgufFile, dry_run: DryRun) -> Family:
-    """Goes through the motions of a transcription, so that whatever a file lacks shows now."""
-    kind = family_for(file)
-    try:
-        check_settings(file.metadata)
-        family = kind(file, dry_run)
-        family.recognize([np.zeros(TOO_SHORT, np.float32)], Options())
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ModelError(f"{file.name} is not a whole {kind.architecture} model: {cause}; convert it again") from error
-    return family

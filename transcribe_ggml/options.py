@@ -12,6 +12,7 @@ from .checkpoints.resolve import DEFAULT_MODEL
 from .decoding.search import Decoding
 from .errors import AudioError, VocabularyError
 from .ggml import Forms, Kernels
+from .ggml.runtime.backend import check_backend
 
 # As flags and forms give them.
 BOOLEANS = dict.fromkeys(("true", "1", "yes", "y", "on"), True) | dict.fromkeys(("false", "0", "no", "n", "off"), False)
@@ -27,6 +28,9 @@ class LoadOptions:
     threads: int | None = None
     kernels: Kernels = "tuned"
     forms: Forms | None = None
+
+    def __post_init__(self) -> None:
+        check_backend(self.threads, self.kernels)
 
 
 @dataclass(frozen=True)

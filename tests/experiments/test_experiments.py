@@ -19,7 +19,7 @@ from transcribe_ggml.experiments import report
 from transcribe_ggml.experiments.layers import first_to_diverge
 from transcribe_ggml.experiments.variants import parse_settings
 from transcribe_ggml.experiments.words import Difference, differences, word_error_rate
-from transcribe_ggml.ggml.profile import Profile
+from transcribe_ggml.ggml.runtime.profile import Profile
 
 CLIP = babble(2.5)
 ONCE = {"repeats": 1, "decoding": tg.Decoding(temperature_step=0)}

@@ -14,7 +14,8 @@ import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.cli import main
 from transcribe_ggml.files import CACHE_VARIABLE
-from transcribe_ggml.ggml import choice, cpus
+from transcribe_ggml.ggml.runtime import choice
+from transcribe_ggml.ggml.hardware import cpus
 from transcribe_ggml.ggml.native import FOLDER
 
 

@@ -19,8 +19,9 @@ from transcribe_ggml import ggml
 from transcribe_ggml.experiments.bench import bench
 from transcribe_ggml.experiments.layers import tap_errors
 from transcribe_ggml.families.base import Options
-from transcribe_ggml.ggml import selfcheck, stock
-from transcribe_ggml.ggml.profile import Profile
+from transcribe_ggml.ggml.runtime import selfcheck
+from transcribe_ggml.ggml.lowering import stock
+from transcribe_ggml.ggml.runtime.profile import Profile
 from transcribe_ggml.nn.silero import WINDOW, Vad
 from transcribe_ggml.options import LoadOptions, TranscribeOptions
 from transcribe_ggml.pipeline import batching, review
@@ -109,11 +110,11 @@ def test_a_long_recording_is_batched_and_keeps_its_order(gpu, built, family):
     texts, reports = [], []
     for model in both(built(family).path, gpu, quant="f32"):
         model._family.traits = replace(model._family.traits, chunk_seconds=8)
+        model._family.backend.tuning = replace(model._family.backend.tuning, batch_seconds=32)
         with (
             # So that nothing is retried or dropped.
             mock.patch.object(Vad, "__call__", lambda _, x: np.zeros(x.size // WINDOW + 1)),
             mock.patch.object(review, "is_hallucination", return_value=False),
-            mock.patch.dict(batching.MOST_SECONDS, dict.fromkeys(batching.MOST_SECONDS, 32)),
             mock.patch.object(model._family, "recognize", wraps=model._family.recognize) as recognize,
         ):
             texts.append(model.transcribe(samples, language="en", progress=reports.append).text.split())

@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
-from transcribe_ggml.ggml import backend as backend_module
+from transcribe_ggml.ggml.runtime import backend as backend_module
 
 shapes = arrays.array_shapes(min_dims=1, max_dims=4, max_side=4)
 

@@ -16,7 +16,8 @@ import transcribe_ggml as tg
 from transcribe_ggml.audio.samples import Gap
 from transcribe_ggml.families.base import Traits
 from transcribe_ggml.nn.silero import WINDOW, Vad
-from transcribe_ggml.pipeline.batching import TOO_SHORT, batch_samples, batches
+from transcribe_ggml.families.base import TOO_SHORT
+from transcribe_ggml.pipeline.batching import batch_samples, batches
 from transcribe_ggml.pipeline.builder import TranscriptBuilder
 from transcribe_ggml.pipeline.chunks import Chunk
 from transcribe_ggml.pipeline.recognizer import ChunkResult
@@ -113,7 +114,7 @@ def test_the_vad_matches_its_makers():
     samples, reference = np.concatenate([music(1), speak(SENTENCES[0]), hiss(1)]), silero()
     samples = samples[: len(samples) // WINDOW * WINDOW]
     expected = [reference(window, RATE).item() for window in torch.tensor(samples).split(WINDOW)]
-    np.testing.assert_allclose(Vad()(samples), expected, atol=1e-3)
+    np.testing.assert_allclose(Vad.bundled()(samples), expected, atol=1e-3)
     assert min(expected) < 0.1 < 0.9 < max(expected)
 
 

@@ -11,7 +11,7 @@ from speech import RATE, SENTENCES, at_level, ffmpeg, hiss, music, save, silence
 
 import transcribe_ggml as tg
 from transcribe_ggml.checkpoints.resolve import open_gguf
-from transcribe_ggml.ggml import cpus
+from transcribe_ggml.ggml.hardware import cpus
 from transcribe_ggml.pipeline import chunks
 
 SPEECH = SENTENCES[1]

@@ -13,7 +13,7 @@ from transcribe_ggml.nn.silero import Vad
 from transcribe_ggml.pipeline.signals import Splitter
 from transcribe_ggml.pipeline.source import cuts
 
-VAD = Vad()
+VAD = Vad.bundled()
 
 
 def vad(chunk):

@@ -17,7 +17,7 @@ from starlette.datastructures import FormData, UploadFile
 import transcribe_ggml as tg
 from transcribe_ggml.decoding.autoregressive import Decoder
 from transcribe_ggml.ggml import Backend
-from transcribe_ggml.ggml.backend import DryRun
+from transcribe_ggml.ggml import Backend
 from transcribe_ggml.options import TranscribeOptions
 from transcribe_ggml.server import scheduler
 from transcribe_ggml.server.calls import Call
@@ -38,7 +38,7 @@ def clock(monkeypatch):
 
 
 def run_graph(clock):
-    DryRun().wait_for_turn()
+    Backend.wait_for_turn()
     clock.now += GRAPH
 
 

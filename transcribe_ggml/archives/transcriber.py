@@ -14,7 +14,8 @@ from ..checkpoints.quantize import QuantName
 from ..checkpoints.resolve import DEFAULT_MODEL, ModelName
 from ..errors import AudioError
 from ..formats import to_json
-from ..ggml import Array, Forms, Kernels
+from ..arrays import Array
+from ..ggml import Forms, Kernels
 from ..model import load_model
 from ..options import Keywords, LoadOptions, TranscribeOptions
 from ..transcript import Progress, Transcript

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import av
 
-from ..ggml import Array
+from ..arrays import Array
 from . import SAMPLE_RATE
 from .elementary import HEADER, parse_frame
 from .reader import Part

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..ggml import Array
+from ..arrays import Array
 from ..ggml.mel import mel_energies
 from . import SAMPLE_RATE
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from ..ggml import Array
+from ..arrays import Array
 from ..ggml.mel import mel_energies
 from . import SAMPLE_RATE
 from .features import htk_filters, periodic_hann

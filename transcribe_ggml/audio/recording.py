@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, cast
 import numpy as np
 
 from ..errors import AudioError
-from ..ggml import Array
+from ..arrays import Array
 from . import SAMPLE_RATE
 from .samples import MAX_CHANNELS, ArrayReader, Gap, check_finite
 

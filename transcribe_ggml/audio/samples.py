@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import AudioError
-from ..ggml import Array
+from ..arrays import Array
 from . import SAMPLE_RATE
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..ggml import Array
+from ..arrays import Array
 from .features import periodic_hann
 from .levels import windows
 

@@ -24,9 +24,10 @@ from safetensors import SafetensorError, safe_open
 
 from ..errors import ModelError
 from ..families import families
-from ..families.base import Alias, Checkpoint, Contents, Family, Stored, with_names
+from ..families.base import Alias, Family
+from ..nn.conversion import Checkpoint, Contents, Stored, with_names
 from ..files import cache_folder
-from ..ggml import Array
+from ..arrays import Array
 from .hub import Repository
 from .layout import WEIGHT_FILES, checkpoint_files
 from .legacy import LegacyFile, is_legacy

@@ -16,8 +16,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from ..errors import ModelError
-from ..families.base import Stored
-from ..ggml import Array, quants
+from ..nn.conversion import Stored
+from ..arrays import Array
+from ..ggml import quants
 from ..text.languages import LANGUAGE_NAMES
 from ..text.tokenizer import FROM_BYTE_LEVEL
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..ggml import Constant, MappedFile, Tensor, packing
+from ..ggml import Constant, MappedFile, Tensor
+from ..ggml.lowering import packing
 from .cache import HUGE_PAGE, CachedGguf
 
 ALIGNMENT = 64

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ..errors import ModelError
 from ..families import families, family_for
-from ..families.base import Alias, Contents, Stored
+from ..families.base import Alias
+from ..nn.conversion import Contents, Stored
 from ..files import atomic
 from ..ggml import GgufHeader
 from .cache import HUGE_PAGE, CachedGguf, ModelCache

@@ -14,7 +14,7 @@ from ..console.log import say
 from ..console.process import INTERRUPTED, cause_of, interruptible, standard_streams
 from ..errors import TranscribeError
 from ..ggml import devices
-from ..ggml.choice import fault, slowness
+from ..ggml.runtime.choice import fault, slowness
 from .common import QUANT
 
 MOST_LANGUAGES_LISTED = 30

@@ -12,7 +12,7 @@ from ..checkpoints.resolve import aliases, cache_of, is_orphan, locate
 from ..console.log import showing_log
 from ..errors import ModelError
 from ..files import cache_folder
-from ..model import prepare
+from ..loading import prepare
 from .common import QUANT
 
 

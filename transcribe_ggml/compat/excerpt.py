@@ -8,7 +8,7 @@ import numpy as np
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Gap, Recording, Source, recording_of
-from ..ggml import Array
+from ..arrays import Array
 from .parameters import Parameters
 
 CENTISECOND = SAMPLE_RATE // 100  # in samples

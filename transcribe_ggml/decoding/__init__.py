@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from ..ggml import Array
+from ..arrays import Array
 from ..text.detokenize import DecodedToken
 
 __all__ = ["DecodedToken", "Rescorer", "Substitution"]

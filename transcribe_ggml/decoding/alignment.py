@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..ggml import Array
+from ..arrays import Array
 
 LEAD = 5  # frames by which a token may start before the middle of its attention; earlier ones are the pause before it
 

@@ -16,12 +16,13 @@ from typing import Protocol
 import numpy as np
 
 from .. import ggml
-from ..ggml import Array, Backend, Cache, Tensor, Variable, tap, taps
-from ..ggml.attention import MASK_FLOOR
+from ..arrays import Array
+from ..ggml import Backend, Cache, Tensor, Variable, tap
+from ..ggml.graph import taps
+from ..ggml.graph.attention import MASK_FLOOR
 from ..nn.transformer import Step
 
 CANDIDATES = 9  # tokens for each row that leave the device
-IDLE_CACHES, IDLE_GPU_CACHES = 2, 7  # a GPU has several batches under way
 ROUND_ROWS = 16  # longer passes take a multiple of this, so that their plans recur
 
 
@@ -60,8 +61,7 @@ class Decoder:
         """Each session has a cache to itself while it lives, so threads need no lock."""
         backend.wait_for_turn()  # first, or each of a server's waiting requests would hold a cache
         session = Session(backend, self._cache(batch, slots))
-        most = IDLE_GPU_CACHES if backend.device.is_gpu else IDLE_CACHES
-        weakref.finalize(session, keep, self.idle, session.cache, most)
+        weakref.finalize(session, keep, self.idle, session.cache, backend.tuning.idle_caches)
         return session
 
     def _cache(self, batch: int, slots: int) -> KvCache:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ggml import Array
+from ..arrays import Array
 from ..text.detokenize import DecodedWord, bare
 from .phonetics import phonetic, skeleton, stem
 from .phrases import Key, Phrase, edges, phrases, spoken

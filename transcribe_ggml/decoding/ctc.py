@@ -1,13 +1,41 @@
 """Greedy CTC."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from weakref import WeakMethod
 
 import numpy as np
 
-from ..ggml import Array
+from .. import ggml
+from ..arrays import Array
+from ..ggml import Backend, Tensor, tap
 from . import DecodedToken, Rescorer, Substitution
 
 SLACK = 4  # frames by which other tokens may lie outside those that they replace
+
+
+class CtcDecoder:
+    """`network` gives the logits for a padded batch."""
+
+    def __init__(self, network: Callable[..., Tensor], blank: int) -> None:
+        self.network, self.blank = WeakMethod(network), blank  # it must not keep its model alive
+
+    def _with_logits(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        network = self.network()
+        assert network
+        logits = tap("logits", network(*inputs))
+        return ggml.likeliest(logits), logits
+
+    def _labels(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self._with_logits(*inputs)[:1]
+
+    def decode(
+        self, backend: Backend, inputs: Sequence[Array], frames: Iterable[slice], rescores: bool
+    ) -> Iterator[tuple[list[DecodedToken], Rescorer | None, Array]]:
+        """For each clip, the tokens in its `frames`, their rescorer if asked for, and the label of every frame."""
+        best, *logits = backend.run(self._with_logits if rescores else self._labels, *inputs)
+        for index, kept in enumerate(frames):
+            tokens = greedy(best[index, kept], self.blank)
+            yield tokens, rescorer(logits[0][index, kept], tokens, self.blank) if logits else None, best[index, :, 0]
 
 
 def greedy(likeliest: Array, blank: int) -> list[DecodedToken]:

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..ggml import Array
+from ..arrays import Array
 from . import Substitution
 from .autoregressive import ROUND_ROWS, Session
 from .search import Hypothesis

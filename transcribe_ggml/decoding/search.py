@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import ModelError
-from ..ggml import Array
+from ..arrays import Array
 from .autoregressive import Session, round_rows
 
 MOST_BEAMS = 16

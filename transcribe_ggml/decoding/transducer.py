@@ -8,13 +8,13 @@ from typing import TypeVar
 import numpy as np
 
 from .. import ggml
-from ..ggml import Array, Backend, Tensor, Weights
+from ..arrays import Array
+from ..ggml import Backend, Tensor, Weights
 from ..nn.layers import linear, lstm
 from . import DecodedToken, Substitution
 
 # A prediction holds until the next token, so one pass of the joint network tries it on this many frames.
 WINDOW = 6
-SKIPPING_WINDOW = 2  # on the CPU, for a model whose durations mostly lead straight to its next token
 ROWS_RESCORED_TOGETHER = 24
 SLACK = 1  # frames by which other tokens may lie outside those that they replace
 
@@ -81,7 +81,7 @@ class Transducer:
         """The tokens in each clip of projected frames, which start at frame `first`."""
         found: list[list[DecodedToken]] = [[] for _ in clips]
         ends = [first + len(clip) for clip in clips]
-        size = SKIPPING_WINDOW if self.durations and not backend.device.is_gpu else WINDOW
+        size = backend.tuning.skipping_window if self.durations else WINDOW
         filled = [np.pad(clip, ((0, size), (0, 0))) for clip in clips]
         while active := [(i, h) for i, h in enumerate(hypotheses) if h.frame < ends[i]]:
             rows = bucketed(backend, active)

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 
 from ..audio.recording import Source
-from ..ggml.profile import Cost, Profile
+from ..ggml.runtime.profile import Cost, Profile
 from ..options import LoadOptions, TranscribeOptions
 from .variants import Runner, Variant, check_repeats, repeatable
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import ggml
 from ..families.base import Family, Options
-from ..ggml import Array
+from ..arrays import Array
 from .intercept import intercepted, name_of
 
 JUMP = 3  # rounding errors add up from layer to layer, but not this fast

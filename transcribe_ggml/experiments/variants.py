@@ -12,7 +12,7 @@ from ..audio.recording import Source
 from ..checkpoints.quantize import QUANTS
 from ..errors import AudioError, ModelError
 from ..ggml import KERNELS, Forms
-from ..ggml.device import GPU_KINDS
+from ..ggml.hardware.device import GPU_KINDS
 from ..model import Model, load_model
 from ..options import LoadOptions
 from ..transcript import Transcript

@@ -12,54 +12,18 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from ..audio import SAMPLE_RATE
+from ..nn.network import Network
 from ..decoding import DecodedToken, Rescorer, ctc
 from ..decoding.search import Decoding
 from ..decoding.vocabulary import Vocabulary
 from ..errors import ModelError
-from ..ggml import Array, Backend, GgufFile, Tensor, Weights, likeliest, tap
+from ..arrays import Array
+from ..ggml import Backend, GgufFile, Tensor, Weights, likeliest, tap
 from ..nn.lengths import padded
 from ..text.tokenizer import Tokenizer
 
-Named = TypeVar("Named")
-
-
-@dataclass(frozen=True)
-class Stored:
-    """A tensor that is read only when it is written, so that converting holds one at a time."""
-
-    shape: tuple[int, ...]
-    read: Callable[[], Array]
-
-    @staticmethod
-    def of(values: Array) -> Stored:
-        return Stored(values.shape, lambda: values)
-
-    def plus(self, other: Stored) -> Stored:
-        return Stored(self.shape, lambda: self.read().astype(np.float32) + other.read())
-
-    def above(self, other: Stored) -> Stored:
-        shape = (self.shape[0] + other.shape[0], *self.shape[1:])
-        return Stored(shape, lambda: np.concatenate([self.read(), other.read()]))
-
-
-class Checkpoint(Protocol):
-    """A model as its publisher ships it."""
-
-    config: dict[str, Any]
-
-    @property
-    def tensors(self) -> dict[str, Stored]: ...
-
-    def read(self, *patterns: str) -> bytes:
-        """The first file whose name matches."""
-
-
-@dataclass(frozen=True)
-class Contents:
-    """A GGUF file to be."""
-
-    metadata: dict[str, Any]
-    tensors: dict[str, Stored]
+TOO_SHORT = SAMPLE_RATE // 10  # for a word, and for an encoder's first frame
 
 
 @dataclass(frozen=True)
@@ -130,52 +94,28 @@ class StreamingDecoder(Protocol):
     def feed(self, samples: Array, last: bool) -> list[DecodedToken]: ...
 
 
-class Family(ABC):
-    architecture: ClassVar[str]  # as GGUF names it
+class Family(Network):
+    """A recognizer: a network, its tokenizer and its decoder."""
+
     model_types: ClassVar[tuple[str, ...]]  # as the publishers' configurations name it
     aliases: ClassVar[dict[str, Alias]]
-    gguf_names: ClassVar[dict[str, str]] = {}  # parts of the names that `nn` reads, and the GGUF layout's for them
 
     frame_seconds: float  # between two encoder frames
-    subsampling = 1  # frames of features in one of the encoder's
     traits = Traits()
     translates = False
     targets: tuple[str, ...] = ("en",)  # of translation, if it `translates`
 
     def __init__(self, file: GgufFile, backend: Backend) -> None:
-        self.backend, self.metadata = backend, file.metadata
-        self.weights = Weights(with_names(file.tensors, {part: ours for ours, part in self.gguf_names.items()}))
+        super().__init__(file, backend)
         self.tokenizer = Tokenizer(file.metadata)
         self.languages: tuple[str, ...] = tuple(file.metadata.get("general.languages", ()))
 
-    @staticmethod
-    @abstractmethod
-    def convert(checkpoint: Checkpoint) -> Contents:
-        """The checkpoint under transcribe.cpp's keys and tensor names."""
+    def run_once(self) -> object:
+        return self.recognize([np.zeros(TOO_SHORT, np.float32)], Options())
 
     @abstractmethod
     def network(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
         """The encoder on a padded batch, up to a CTC head's logits or to what another decoder takes."""
-
-    def _likeliest(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self._likeliest_and_logits(*inputs)[:1]
-
-    def _likeliest_and_logits(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        logits = tap("logits", self.network(*inputs))
-        return likeliest(logits), logits
-
-    def recognize_by_ctc(
-        self, features: Sequence[Array], frames: Iterable[slice], blank: int, options: Options
-    ) -> Iterator[tuple[Recognition, Array]]:
-        """For each clip, what its `frames` say, and the likeliest label of every frame."""
-        best, *logits = self.backend.run(
-            self._likeliest_and_logits if options.vocabulary else self._likeliest,
-            *padded(features, self.backend, self.subsampling),
-        )
-        for index, kept in enumerate(frames):
-            tokens = ctc.greedy(best[index, kept], blank)
-            rescorer = ctc.rescorer(logits[0][index, kept], tokens, blank) if logits else None
-            yield Recognition(tokens, rescorer), best[index, :, 0]
 
     @abstractmethod
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
@@ -195,39 +135,3 @@ def require_english(spoken: str, target: str) -> None:
         raise ModelError(f"this model translates only from English and into it, not from {spoken} into {target}")
 
 
-def prefixed(prefix: str, **values: Any) -> dict[str, Any]:
-    return {f"{prefix}.{key}": value for key, value in values.items()}
-
-
-def section(metadata: Mapping[str, Any], prefix: str) -> Callable[..., Any]:
-    """Looks up a key under `prefix`. It must be there unless a default follows it."""
-    return lambda key, *default: metadata.get(f"{prefix}.{key}", *default) if default else metadata[f"{prefix}.{key}"]
-
-
-def processor_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The settings of a transformers processor, with those of its feature extractor among them."""
-    settings: dict[str, Any] = {}
-    for name in "preprocessor_config.json", "processor_config.json":
-        with suppress(KeyError):
-            settings |= json.loads(checkpoint.read(name))
-    if not settings:
-        raise KeyError("processor_config.json")
-    return {**settings, **settings.get("feature_extractor", {}), **settings.get("audio_processor", {})}
-
-
-def with_names(tensors: Mapping[str, Named], parts: Mapping[str, str]) -> dict[str, Named]:
-    names = list(tensors)
-    for old, new in parts.items():
-        names = [name.replace(old, new) for name in names]
-    return dict(zip(names, tensors.values(), strict=True))
-
-
-def renamed(tensors: Mapping[str, Stored], rules: Mapping[str, str]) -> dict[str, Stored]:
-    """The tensors after each pattern in turn is replaced in their names. BatchNorm's counters are dropped."""
-    result = {}
-    for name, tensor in tensors.items():
-        for pattern, replacement in rules.items():
-            name = re.sub(pattern, replacement, name)
-        if not name.endswith("num_batches_tracked"):
-            result[name] = tensor
-    return result

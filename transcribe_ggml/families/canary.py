@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from ..ggml import Backend, GgufFile
 from . import nemo
-from .base import Alias, Checkpoint, Contents, prefixed
+from .base import Alias
+from ..nn.conversion import Checkpoint, Contents, prefixed
 from .multitask import Multitask, converted, tokenizer_parts
 
 FLASH_LANGUAGES = ("en", "de", "es", "fr")

@@ -5,9 +5,9 @@ from typing import Any
 
 from ..audio import SAMPLE_RATE
 from ..audio.features import KaldiFilterbank, low_frame_rate
-from ..ggml import Array
+from ..arrays import Array
 from ..nn import sanm
-from .base import prefixed, section
+from ..nn.conversion import prefixed, section
 
 BLOCK_NAMES = {
     r"\.norm1\.": ".norm_attn.",

@@ -12,7 +12,8 @@ from ..decoding.alignment import align
 from ..decoding.autoregressive import Decoder, Session
 from ..decoding.rescoring import SPARE_SLOTS, rescore
 from ..decoding.search import BANNED, Filters, Task, generate, slots_for
-from ..ggml import Array, Backend
+from ..arrays import Array
+from ..ggml import Backend
 from ..text.tokenizer import Tokenizer
 from .base import Options, Recognition, Split
 

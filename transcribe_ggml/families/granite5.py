@@ -8,12 +8,15 @@ import numpy as np
 
 from ..audio import SAMPLE_RATE
 from ..audio.features import MelSpectrogram, compressed, deltas, htk_filters, periodic_hann
-from ..ggml import Array, Backend, GgufFile, Tensor, tap
+from ..arrays import Array
+from ..ggml import Backend, GgufFile, Tensor, tap
 from ..nn import granite
 from ..nn.layers import linear
-from ..nn.lengths import Lengths
+from ..nn.lengths import Lengths, padded
+from ..decoding.ctc import CtcDecoder
 from ..text.tokenizer import describe_tokenizer
-from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, Traits, prefixed, renamed, section
+from .base import Alias, Family, Options, Recognition, Traits
+from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, renamed, section
 
 LANGUAGES = ("en", "fr", "de", "es", "pt", "it", "ja")
 STACKED_FRAMES = 2
@@ -53,7 +56,7 @@ class Granite5(Family):
         window, filters = (self.weights.frontend.tensor(name).numpy() for name in ("window", "mel_filterbank"))
         self.mel = MelSpectrogram(window, filters, frontend("hop_length"))
         self.floor_decades: float = frontend("logmel_floor_db")
-        self.blank: int = file.metadata["stt.granite5_ctc.blank_id"]
+        self.ctc = CtcDecoder(self.network, file.metadata["stt.granite5_ctc.blank_id"])
         self.tokenizer.require(self.weights.enc.ctc_proj.weight.shape[0])
         self.subsampling = 2 ** len(self.config.halving_layers)
         self.frame_seconds = self.mel.hop * STACKED_FRAMES * self.subsampling / SAMPLE_RATE
@@ -73,7 +76,9 @@ class Granite5(Family):
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         features = [self.features(clip) for clip in clips]
         frames = (slice(len(clip) // self.subsampling) for clip in features)
-        return [result for result, _ in self.recognize_by_ctc(features, frames, self.blank, options)]
+        inputs = padded(features, self.backend, self.subsampling)
+        found = self.ctc.decode(self.backend, inputs, frames, bool(options.vocabulary))
+        return [Recognition(tokens, rescorer) for tokens, rescorer, _ in found]
 
     @staticmethod
     def convert(checkpoint: Checkpoint) -> Contents:

@@ -12,26 +12,16 @@ import numpy as np
 from .. import ggml
 from ..audio import SAMPLE_RATE
 from ..decoding.autoregressive import Decoder, Session
-from ..ggml import Array, Backend, GgufFile, Tensor, tap
+from ..arrays import Array
+from ..ggml import Backend, GgufFile, Tensor, tap
 from ..nn import conformer
 from ..nn.layers import linear
 from ..nn.lengths import Lengths, padded
 from ..nn.transformer import NemoTextDecoder
 from ..text.tokenizer import describe_sentencepiece, describe_tokenizer
 from . import nemo
-from .base import (
-    GENERATING,
-    Checkpoint,
-    Family,
-    Options,
-    Recognition,
-    Stored,
-    prefixed,
-    processor_of,
-    renamed,
-    require_english,
-    section,
-)
+from .base import GENERATING, Family, Options, Recognition, require_english
+from ..nn.conversion import Checkpoint, Stored, prefixed, processor_of, renamed, section
 from .generating import generated, language_changes, likeliest_language, open_session, plain_filters
 
 OPENING = ("<|startofcontext|>", "<|startoftranscript|>", "<|emo:undefined|>")

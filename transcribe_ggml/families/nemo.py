@@ -8,7 +8,7 @@ import numpy as np
 from ..audio import SAMPLE_RATE
 from ..audio.features import MelSpectrogram, NemoFeatures, slaney_filters
 from ..nn import conformer
-from .base import Stored, prefixed, section
+from ..nn.conversion import Stored, prefixed, section
 
 EUROPEAN = tuple("en es fr de bg hr cs da nl et fi el hu it lv lt mt pl pt ro sk sl sv ru uk".split())  # noqa: SIM905
 FRONTEND = prefixed("stt.frontend", type="mel", window="hann", dither=0.0, f_min=0.0, f_max=SAMPLE_RATE / 2)

@@ -10,29 +10,19 @@ import numpy as np
 
 from ..audio import SAMPLE_RATE
 from ..decoding import DecodedToken
+from ..decoding.ctc import CtcDecoder
 from ..decoding.transducer import Transducer
 from ..errors import ModelError
-from ..ggml import Array, Backend, GgufFile, Span, Tensor, tap
+from ..arrays import Array
+from ..ggml import Backend, GgufFile, Span, Tensor, tap
 from ..nn import conformer
 from ..nn.conformer_stream import ConformerStream
 from ..nn.layers import linear
 from ..nn.lengths import Lengths, padded
 from ..text.tokenizer import describe_sentencepiece, describe_tokenizer
 from . import nemo
-from .base import (
-    Alias,
-    Checkpoint,
-    Contents,
-    Family,
-    Options,
-    Recognition,
-    StreamingDecoder,
-    Traits,
-    prefixed,
-    processor_of,
-    renamed,
-    section,
-)
+from .base import Alias, Family, Options, Recognition, StreamingDecoder, Traits
+from ..nn.conversion import Checkpoint, Contents, prefixed, processor_of, renamed, section
 
 UNLIMITED = 1 << 10  # frames of context, which is more than a chunk of audio has
 # dBFS. So low, the quiet moments sink under the features' floor, and it drops fewer words; it may drop all, and a still
@@ -93,6 +83,7 @@ class Parakeet(Family):
             )
         self.blank = self.transducer.blank if self.transducer else self.weights.head.ctc.weight.shape[0] - 1
         self.tokenizer.require(self.blank)
+        self.ctc = CtcDecoder(self.network, self.blank)
 
         self.streaming_spans: list[Span] = []
         is_causal = self.config.causal_subsampling and (self.config.conv_context or (0, 1))[1] == 0
@@ -110,9 +101,11 @@ class Parakeet(Family):
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         features = [self.features(clip) for clip in clips]
         frames = [slice(self.config.output_frames(len(clip))) for clip in features]
+        inputs = padded(features, self.backend, self.subsampling)
         if not self.transducer:
-            return [result for result, _ in self.recognize_by_ctc(features, frames, self.blank, options)]
-        batch = self.backend.run(self.network, *padded(features, self.backend, self.subsampling))
+            decoded = self.ctc.decode(self.backend, inputs, frames, bool(options.vocabulary))
+            return [Recognition(tokens, rescorer) for tokens, rescorer, _ in decoded]
+        batch = self.backend.run(self.network, *inputs)
         encoded = [row[kept] for row, kept in zip(batch, frames, strict=True)]
         hypotheses = [self.transducer.start(keeps_trail=bool(options.vocabulary)) for _ in clips]
         found = self.transducer.decode(self.backend, hypotheses, encoded)

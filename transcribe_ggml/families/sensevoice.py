@@ -7,13 +7,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..ggml import Array, Backend, GgufFile, Tensor, tap
+from ..arrays import Array
+from ..ggml import Backend, GgufFile, Tensor, tap
 from ..nn import sanm
 from ..nn.layers import linear
-from ..nn.lengths import Lengths
+from ..nn.lengths import Lengths, padded
+from ..decoding.ctc import CtcDecoder
 from ..text.tokenizer import describe_sentencepiece
 from . import funasr
-from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, prefixed, renamed
+from .base import Alias, Family, Options, Recognition
+from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, renamed
 
 # Rows of the prefix embedding. Four come before the audio: language, two that ask for tags, and text style.
 LANGUAGE_ROWS = {"zh": 3, "en": 4, "yue": 7, "ja": 11, "ko": 12}
@@ -33,6 +36,7 @@ class SenseVoice(Family):
         self.config = funasr.encoder_config(file.metadata, "stt.sensevoice.encoder")
         self.frontend = funasr.Frontend(file.metadata)
         self.frame_seconds = self.frontend.frame_seconds
+        self.ctc = CtcDecoder(self.network, BLANK)
         self.tokenizer.require(self.weights.ctc.head.weight.shape[0])
 
     def features(self, samples: Array, options: Options) -> Array:
@@ -50,10 +54,11 @@ class SenseVoice(Family):
     def recognize(self, clips: Sequence[Array], options: Options) -> list[Recognition]:
         features = [self.features(clip, options) for clip in clips]
         frames, results = (slice(PREFIX_FRAMES, len(clip)) for clip in features), []
-        for result, labels in self.recognize_by_ctc(features, frames, BLANK, options):
+        inputs = padded(features, self.backend, 1)
+        for tokens, rescorer, labels in self.ctc.decode(self.backend, inputs, frames, bool(options.vocabulary)):
             tags = dict(zip(("language", "emotion", "event"), map(self.tag, map(int, labels)), strict=False))
             language = tags.pop("language")
-            results.append(replace(result, language=language if language in LANGUAGE_ROWS else None, tags=tags))
+            results.append(Recognition(tokens, rescorer, language if language in LANGUAGE_ROWS else None, tags))
         return results
 
     def tag(self, token: int) -> str | None:

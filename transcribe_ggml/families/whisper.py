@@ -13,12 +13,14 @@ from ..audio import SAMPLE_RATE
 from ..audio.features import MelSpectrogram, periodic_hann, slaney_filters
 from ..decoding.autoregressive import Decoder, Session
 from ..decoding.search import BANNED, Filters
-from ..ggml import Array, Backend, GgufFile, Tensor, Weights, tap
+from ..arrays import Array
+from ..ggml import Backend, GgufFile, Tensor, Weights, tap
 from ..nn.layers import convolution, layer_norm
 from ..nn.transformer import TextDecoder, encoder_block
 from ..text.languages import LANGUAGE_NAMES
 from ..text.tokenizer import Tokenizer, describe_tokenizer
-from .base import Alias, Checkpoint, Contents, Family, Options, Recognition, Stored, Traits, prefixed, renamed, section
+from .base import Alias, Family, Options, Recognition, Traits
+from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, renamed, section
 from .generating import LanguageProbs, generated, language_changes, likeliest_language, open_session
 
 FFT_SIZE, HOP, FLOOR_DECADES = 400, 160, 8

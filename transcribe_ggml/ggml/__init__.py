@@ -1,43 +1,23 @@
 """ggml from Python: write a function of tensors, and run it on a backend."""
 
-from .attention import Span, attention, within
-from .backend import KERNELS, Backend, Kernels, before_each_run
-from .cache import Cache, after, attend, round_slots
-from .choice import choose_device
-from .convolution import depthwise_conv
-from .device import Device, devices
-from .forms import Forms
-from .gguf_file import GgufFile, GgufHeader
-from .mapped import MappedFile
-from .native import Array
-from .ops import (
-    concat,
-    floor,
-    gelu,
-    glu,
-    is_positive,
-    layer_norm,
-    likeliest,
-    linear,
-    pad,
-    pick,
-    relu,
-    rms_norm,
-    rotary,
-    sigmoid,
-    silu,
-    softmax,
-    sqrt,
-    tanh,
-    windows,
-)
-from .taps import recording, tap
-from .tensor import Constant, Precomputed, Tensor, Variable, constant
-from .weights import Weights, derived
+from .graph.attention import Span, attention, within
+from .runtime.backend import KERNELS, Backend, Kernels, before_each_run
+from .graph.cache import Cache, after, attend, round_slots
+from .runtime.choice import choose_device
+from .graph.convolution import depthwise_conv
+from .hardware.device import Device, devices
+from .hardware.forms import Forms
+from .gguf.reader import GgufFile, GgufHeader
+from .gguf.mapped import MappedFile
+from .native import FOLDER as NATIVE_FOLDER
+from .graph.ops import concat, floor, gelu, glu, is_positive, layer_norm, likeliest, linear, pad, pick, relu, rms_norm, rotary, sigmoid, silu, softmax, sqrt, tanh, windows
+from .graph.taps import recording, tap
+from .graph.tensor import Constant, Precomputed, Tensor, Variable, constant
+from .graph.weights import Weights, derived
 
 __all__ = [
     "KERNELS",
-    "Array",
+    "NATIVE_FOLDER",
     "Backend",
     "Cache",
     "Constant",

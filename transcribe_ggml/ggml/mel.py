@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..errors import GraphError
-from .native import Array, ffi, lib
+from ..arrays import Array
+from .native import ffi, lib
 
 
 def mel_energies(samples: Array, window: Array, hop: int, filters: Array) -> Array:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from _transcribe_ggml import native
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from ..arrays import Array
+
 Pointer = Any
 
 ffi: Any = native.ffi

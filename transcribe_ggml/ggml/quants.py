@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .native import TYPES, Array, ffi, lib
+from .native import TYPES, ffi, lib
+from ..arrays import Array
 
 
 def block_size(dtype: str) -> int:

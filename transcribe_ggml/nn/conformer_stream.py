@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..audio.features import NemoFeatures
-from ..ggml import Array, Backend, Tensor, Weights
+from ..arrays import Array
+from ..ggml import Backend, Tensor, Weights
 from . import conformer
 from .conformer import SUBSAMPLING
 from .lengths import Lengths

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import ggml
-from ..ggml import Array, Tensor, Weights, tap
+from ..arrays import Array
+from ..ggml import Tensor, Weights, tap
 from .layers import linear
 from .transformer import Step
 

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from .. import ggml
-from ..ggml import Array, Backend, Tensor
+from ..arrays import Array
+from ..ggml import Backend, Tensor
 
 LEAST_BUCKET = 64  # frames
 SHORT, ROUND_SHORT = 96, 3  # of the encoder's frames. Tracing a plan costs the tuned kernels about four.

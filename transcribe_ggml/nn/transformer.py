@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import ggml
-from ..ggml import Array, Cache, Tensor, Weights, tap
+from ..arrays import Array
+from ..ggml import Cache, Tensor, Weights, tap
 from .layers import layer_norm, linear
 
 Activation = Callable[[Tensor], Tensor]

@@ -7,18 +7,14 @@ from itertools import chain, islice
 from typing import TypeVar
 
 from ..audio import SAMPLE_RATE
-from ..families.base import Family
+from ..families.base import TOO_SHORT, Family
 from .chunks import Chunk
 
-TOO_SHORT = SAMPLE_RATE // 10  # for a word, and for an encoder's first frame
 GENERATING_PADDING, GPU_PADDING = 0.1, 0.8  # of a batch's longest clip
 PLAN_SECONDS = 0.3  # of audio, which cost a CPU as much as tracing a plan
 SORTED_SECONDS, MOST_CHUNKS_TOGETHER = 180, 256
-# Seconds of audio in a batch. Outside CUDA, a device may be small however much memory it shares.
-LEAST_SECONDS, SECONDS_PER_GIB, MOST_SECONDS = 30, 10, {"cpu": 30, "cuda": 480, "metal": 120, "vulkan": 120}
-PADDED_CPU_SECONDS = 120  # Whisper's decoder waits for memory, and reads its weights once for a batch
+LEAST_SECONDS, SECONDS_PER_GIB = 30, 10  # of audio in a batch
 WATCHED_SECONDS = 120  # at the start of a recording that someone watches, whose chunks a CPU takes one by one
-GPU_WORKERS, CPU_WORKERS = 4, 2  # while one has the device, the others make features and words
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,8 +22,8 @@ Result = TypeVar("Result")
 
 def batch_samples(family: Family) -> int:
     backend = family.backend
-    seconds = min(max(LEAST_SECONDS, SECONDS_PER_GIB * backend.free_bytes >> 30), MOST_SECONDS[backend.device.kind])
-    return SAMPLE_RATE * (PADDED_CPU_SECONDS if family.traits.pads_clips and not backend.device.is_gpu else seconds)
+    seconds = min(max(LEAST_SECONDS, SECONDS_PER_GIB * backend.free_bytes >> 30), backend.tuning.batch_seconds)
+    return SAMPLE_RATE * ((family.traits.pads_clips and backend.tuning.padded_batch_seconds) or seconds)
 
 
 def most_padding(family: Family, longest: int) -> float:
@@ -79,9 +75,9 @@ def groups(
 
 def workers(family: Family) -> int:
     """How many groups to recognize at once. On the CPU, a second decoder that generates would double its memory."""
-    if family.backend.device.is_gpu:
-        return GPU_WORKERS
-    return CPU_WORKERS if family.backend.leaves_a_cpu and not family.traits.autoregressive else 1
+    backend = family.backend
+    overlaps = backend.device.is_gpu or (backend.leaves_a_cpu and not family.traits.autoregressive)
+    return backend.tuning.workers if overlaps else 1
 
 
 def overlapped(work: Callable[[Item], Result], jobs: Iterator[Item], count: int) -> Iterator[Result]:

@@ -15,7 +15,7 @@ from ..audio.levels import (
     speaking_level,
 )
 from ..families.base import Traits
-from ..ggml import Array
+from ..arrays import Array
 from .chunks import Chunk
 
 MOST_ZEROS = 0.12  # a larger share of them at its ends upsets a model's normalisation, and is trimmed

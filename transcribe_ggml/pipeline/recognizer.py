@@ -13,12 +13,13 @@ from ..audio import SAMPLE_RATE
 from ..audio.levels import STEP_SECONDS, amplified, dynamic_range, is_silent, levels, runs, speaking_level
 from ..audio.samples import Gap
 from ..families.base import Family, Options, Recognition
-from ..ggml import Array
+from ..arrays import Array
 from ..nn.silero import WINDOW, Vad
 from ..text.detokenize import detokenize
 from ..transcript import Word, joined
 from . import review
-from .batching import TOO_SHORT, batches
+from ..families.base import TOO_SHORT
+from .batching import batches
 from .chunks import PAUSE, Chunk, Span, log_span, merged, split
 from .clips import Clip, prepared
 from .policy import POLICY

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..audio import SAMPLE_RATE
 from ..audio.tones import without_tones
-from ..ggml import Array
+from ..arrays import Array
 from ..nn.silero import WINDOW
 from ..text.detokenize import bare, has_letters
 from ..text.languages import text_language

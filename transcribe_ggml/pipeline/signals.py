@@ -15,7 +15,7 @@ import numpy as np
 from ..audio import levels as lv
 from ..audio.levels import STEP, STEP_SECONDS, SYLLABLE
 from ..audio.samples import Gap, mono
-from ..ggml import Array
+from ..arrays import Array
 from ..nn.silero import WINDOW
 from .chunks import Chunk, log_span, quietest
 

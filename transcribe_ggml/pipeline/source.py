@@ -7,7 +7,7 @@ import numpy as np
 
 from ..audio.samples import Gap
 from ..families.base import Traits
-from ..ggml import Array
+from ..arrays import Array
 from .chunks import Chunk, Chunker
 from .signals import Splitter
 

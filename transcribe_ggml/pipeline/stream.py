@@ -13,7 +13,7 @@ from ..audio.levels import STEP, pause_levels
 from ..audio.samples import ArrayReader, mono
 from ..errors import TranscribeError
 from ..families.base import Family, StreamingDecoder
-from ..ggml import Array
+from ..arrays import Array
 from ..nn.silero import WINDOW
 from ..text.detokenize import DecodedToken, bare, detokenize
 from ..transcript import Transcript, Update, Word, joined

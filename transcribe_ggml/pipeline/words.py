@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from ..audio.levels import STEP_SECONDS
-from ..ggml import Array
+from ..arrays import Array
 from ..text.detokenize import DecodedWord
 from ..transcript import Segment, Token, Word, joined
 

@@ -13,7 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Gap, Recording
-from ..ggml import Array
+from ..arrays import Array
 from ..options import TranscribeOptions
 from ..transcript import Progress, Transcript
 from .clients import Client

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..audio import SAMPLE_RATE
 from ..audio.samples import BLOCK_SAMPLES, Gap, mono
-from ..ggml import Array
+from ..arrays import Array
 from .calls import Call, Upload
 
 BIT_RATE = 40_000  # which makes each frame 180 bytes, with no padding

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .cache import Cache, cache_of
-from .convolution import Pointwise
-from .device import Device
-from .forms import Forms
+from ..graph.cache import Cache, cache_of
+from ..graph.convolution import Pointwise
+from ..hardware.device import Device
+from ..hardware.forms import Forms
 from .fusion import ACTIVATIONS, Fusion, fuse
-from .lowering import FLOAT_BYTES
-from .native import Pointer, ffi, ggml_shape, lib
+from .base import FLOAT_BYTES
+from ..native import Pointer, ffi, ggml_shape, lib
 from .packing import kernels_for, pack, shift_of
 from .stock import StockLowering
-from .tensor import Constant, Shape, Tensor, constant
+from ..graph.tensor import Constant, Shape, Tensor, constant
 
 ALL_THREADS = -1
 

@@ -1,72 +1,14 @@
-"""Attention as one operation, so that a backend can choose its form, and the two forms that run on any ggml backend."""
+"""Attention and convolutions in terms of operations that every ggml backend has."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import GraphError
-from .ops import is_positive, pad, require_shape, softmax
-from .tensor import Tensor, constant
+from ..graph.attention import MASK_FLOOR, Span, within
+from ..graph.ops import linear, pad, softmax
+from ..graph.tensor import Tensor, constant
 
-# Finite, because a row masked with -inf throughout gives NaN, and small enough that two of it fit F16.
-MASK_FLOOR = -30_000.0
-LONGEST_SPAN = 1 << 28
 ROUND_OFFSETS = 8  # a GPU's fastest products write rows of a multiple of this
-
-
-class Span(NamedTuple):
-    """A query sees the keys of its own chunk of frames, `left` more before the chunk and `right` more after it."""
-
-    chunk: int
-    left: int = 0
-    right: int = 0
-
-    @property
-    def offsets(self) -> range:
-        """Every value that a visible key's frame minus its query's can take."""
-        return range(1 - self.chunk - self.left, self.chunk + self.right)
-
-
-def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    heads: int,
-    *,
-    span: Span | None = None,
-    positions: Tensor | None = None,
-    position_queries: Tensor | None = None,
-    lengths: Tensor | None = None,
-    starts: Tensor | None = None,
-) -> Tensor:
-    """Scaled dot-product attention over [batch, time, heads * width]. The queries are the keys' last frames.
-
-    span:             by default every key.
-    positions:        [len(span.offsets), width or heads * width]; their product with the queries joins the scores.
-    position_queries: other queries for that product.
-    lengths:          [batch]; keys from there on are masked.
-    starts:           [batch]; keys before there are masked.
-    """
-    if q.ndim != 3 or k.ndim != 3 or heads < 1 or q.shape[-1] % heads or k.shape[1] < q.shape[1]:
-        raise GraphError(f"attention cannot take the queries {q} and the keys {k} with {heads} heads")
-    (batch, queries, channels), keys = q.shape, k.shape[1]
-    span = span or Span(queries, keys - queries)
-    if span.chunk < 1 or min(span) < 0 or max(span) > LONGEST_SPAN:
-        raise GraphError(f"attention cannot take {span}")
-    require_shape("attention", "keys", k, batch, keys, channels)
-    require_shape("attention", "values", v, batch, keys, channels)
-    require_shape("attention", "position queries", position_queries, *q.shape)
-    require_shape("attention", "lengths", lengths, batch)
-    require_shape("attention", "starts", starts, batch)
-    if positions is not None and positions.shape != (len(span.offsets), channels):
-        require_shape("attention", "positions", positions, len(span.offsets), channels // heads)
-    return Tensor("attention", q.shape, (q, k, v, position_queries, positions, lengths, starts), heads, span)
-
-
-def within(lengths: Tensor, frames: int) -> Tensor:
-    """[batch, frames]: 1 before each length, then 0."""
-    return is_positive(lengths[:, None] - constant(np.arange(frames)))
 
 
 def skew(scores: Tensor, keys: int) -> Tensor:
@@ -139,3 +81,31 @@ def stock_attention(
         table = (table[:offsets] * width**-0.5).reshape(offsets, -1, width).swapaxes(0, 1)
         bias = skew((by_head(position_queries, queries) if position_queries else q) @ table.mT, keys)
     return form(q, by_head(k, keys), by_head(v, keys), bias, mask).reshape(batch, -1, channels)[:, :time]
+
+
+def stock_conv(
+    out: Tensor, x: Tensor, kernel: Tensor, bias: Tensor | None, stride: int, padding: tuple[int, int], *, im2col: bool
+) -> Tensor:
+    """Built from ggml's 2-D operations in F32, since its 1-D convolutions round their input to F16."""
+    batch, *extent, channels = out.shape
+    both = min(padding)  # ggml's operations pad both ends alike
+    rest, edges = (padding[0] - both, padding[1] - both), (both * (x.ndim == 4), both)
+    if x.ndim == 3:
+        x, kernel, extent = x[:, None], kernel[None], [1, *extent]
+    _, height, width, planes = x.shape
+
+    def filled(image: Tensor, rows: int) -> Tensor:
+        return pad(pad(image, rows, *rest) if out.ndim == 4 else image, rows + 1, *rest)
+
+    if not im2col and min(width, planes) > 1:  # with one column or channel, ggml cannot tell that channels come last
+        result = Tensor("direct_conv", (batch, *extent, channels), (filled(x, 1), kernel), stride, *edges)
+    else:
+        by_plane = x.reshape(batch, height * width, planes).mT if planes > 1 else x
+        image, taps = filled(by_plane.reshape(batch * planes, 1, height, width), 2), kernel.size // channels
+        filters = kernel.reshape(taps, channels).mT.reshape(channels, 1, *kernel.shape[:2])
+        patches = Tensor("im2col", (batch * planes, *extent, taps), (image, filters), stride, *edges)
+        if planes == 1:
+            return linear(patches, filters.reshape(channels, taps), bias).reshape(*out.shape)
+        convolved = patches.reshape(batch, channels, -1, taps) @ filters.reshape(channels, taps, 1)
+        result = convolved.reshape(batch, channels, -1).mT
+    return result.reshape(*out.shape) if bias is None else result.reshape(*out.shape) + bias

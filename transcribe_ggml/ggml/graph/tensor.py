@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import GraphError
-from . import quants
-from .native import Array
+from ...errors import GraphError
+from .. import quants
+from ...arrays import Array
 
 Shape = tuple[int, ...]
 Index = int | slice | EllipsisType | None

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .native import Array, Pointer, ffi, lib
-from .tensor import Constant, Precomputed, Tensor, in_order
+from ...arrays import Array
+from ..native import Pointer, ffi, lib
+from ..graph.tensor import Constant, Precomputed, Tensor, in_order
 
 VERSION = 2  # raise it whenever the same weights would pack to other bytes
 

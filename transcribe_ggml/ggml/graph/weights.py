@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ..errors import GraphError
+from ...errors import GraphError
 from .tensor import Constant
 
 Options = ParamSpec("Options")

@@ -13,23 +13,24 @@ from typing import Any, Literal, get_args, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import DeviceError, GraphError
-from . import cpus, taps
-from .device import Device, cpu, free_and_total_memory, native_device
-from .forms import Forms
-from .mapped import MappedFile
+from ...errors import DeviceError, GraphError
+from ..hardware import cpus
+from ..graph import taps
+from ..hardware.device import Device, cpu, free_and_total_memory, native_device
+from ..hardware.forms import Forms
+from ..gguf.mapped import MappedFile
 from .memory import DeviceMemory, HostMemory, Placed, converted
-from .native import Array, Pointer, ffi, lib, text
-from .packing import kernels_for
+from ...arrays import Array
+from ..native import Pointer, ffi, lib, text
+from ..lowering.packing import kernels_for
 from .profile import Profile
-from .stock import StockLowering
-from .tensor import Constant, Precomputed, Resident, Shape, Tensor
-from .tuned import TunedLowering
+from ..lowering.stock import StockLowering
+from ..graph.tensor import Constant, Precomputed, Resident, Shape, Tensor
+from ..hardware.tuning import tuning_for
+from ..lowering.tuned import TunedLowering
 
 Kernels = Literal["tuned", "stock"]
 KERNELS = get_args(Kernels)
-PLAN_CACHE_BYTES = 32 << 20
-GPU_PLAN_CACHE_BYTES = 256 << 20  # there, tracing costs as much as dozens of runs
 
 
 interruptions: list[BaseException] = []
@@ -52,6 +53,13 @@ def run_signal_handlers() -> bool:
 
 
 ffi.def_extern(error=True, onerror=lambda kind, error, trace: interruptions.append(error))(run_signal_handlers)
+
+
+def check_backend(threads: int | None, kernels: Kernels) -> None:
+    if kernels not in KERNELS:
+        raise DeviceError(f"there are no {kernels!r} kernels; choose from {', '.join(KERNELS)}")
+    if threads is not None and threads < 1:
+        raise DeviceError(f"cannot run on {threads} threads; ask for 1 or more")
 
 
 @dataclass
@@ -79,15 +87,14 @@ class Backend:
         forms: Forms | None = None,
     ) -> None:
         """On the CPU, unless `choose_device` gave another."""
-        if kernels not in KERNELS:
-            raise DeviceError(f"there are no {kernels!r} kernels; choose from {', '.join(KERNELS)}")
-        if threads is not None and threads < 1:
-            raise DeviceError(f"cannot run on {threads} threads; ask for 1 or more")
+        check_backend(threads, kernels)
         self.device = device or cpu()
+        self.tuning = tuning_for(self.device)
         self.free_bytes = free_and_total_memory(native_device(self.device))[0]  # before it holds anything
         self.threads = min(threads or cpus.cores(), cpus.usable())
         self.kernels = kernels if kernels_for(self.device.instruction_set) else "stock"
         self._bytes_made = 0
+        self._traced: list[Tensor] | None = None  # during a dry run
         self.overrides = forms or Forms()
         self.fallbacks: set[str] = set()  # the operations that the device lacked so far, and that ran on the CPU
         self.profile: Profile | None = None  # if set, each node is timed into it
@@ -98,7 +105,7 @@ class Backend:
 
     @property
     def forms(self) -> Forms:
-        return self.overrides.on(self.device)
+        return self.overrides.over(self.tuning.forms)
 
     @property
     def buckets(self) -> bool:
@@ -127,7 +134,8 @@ class Backend:
             return size
         return size + -size % max(1, (1 << (size - 1).bit_length()) // (2 * steps))
 
-    def wait_for_turn(self) -> None:
+    @staticmethod
+    def wait_for_turn() -> None:
         """Calls this thread's `before_each_run` callback, if it has one."""
         if callback := getattr(this_thread, "callback", None):
             callback()
@@ -136,6 +144,15 @@ class Backend:
         """Raises if the weights have changed since they were verified."""
         for file in self.files:
             file.check()
+
+    @contextmanager
+    def dry_run(self) -> Iterator[list[Tensor]]:
+        """Before the backend is shared: `run` only traces, gives zeros, and adds its outputs to this list."""
+        self._traced = []
+        try:
+            yield self._traced
+        finally:
+            self._traced = None
 
     def _start(self) -> None:
         self._process, self._lock = os.getpid(), threading.Lock()
@@ -158,6 +175,10 @@ class Backend:
     def run(self, function: Callable[..., tuple[Tensor, ...]], *arrays: ArrayLike) -> tuple[Array, ...]: ...
     def run(self, function: Callable[..., Any], *arrays: ArrayLike) -> Array | tuple[Array, ...]:
         """The value of `function(*tensors)`, with one float32 tensor for each array."""
+        if self._traced is not None:
+            returned = function(*(Tensor("input", np.shape(array)) for array in arrays))
+            self._traced += (results := [returned] if isinstance(returned, Tensor) else returned)
+            return np.zeros(returned.shape) if isinstance(returned, Tensor) else tuple(np.zeros(x.shape) for x in results)
         if self._process != os.getpid():  # a fork leaves the workers behind
             if self.device.is_gpu:
                 raise DeviceError(f"{self.device.name} does not survive a fork; start processes with 'spawn'")
@@ -170,9 +191,9 @@ class Backend:
             plan = self._plan(function, tuple(array.shape for array in inputs), recording)
             outputs = self._compute(plan, inputs)
             self.check_files()
-        results = len(outputs) - len(plan.taps)
-        recording.values.update(zip(plan.taps, outputs[results:], strict=True))
-        return outputs[0] if plan.single else tuple(outputs[:results])
+        count = len(outputs) - len(plan.taps)
+        recording.values.update(zip(plan.taps, outputs[count:], strict=True))
+        return outputs[0] if plan.single else tuple(outputs[:count])
 
     def _compute(self, plan: Plan, inputs: list[Array]) -> list[Array]:
         if not plan.is_placed:
@@ -200,7 +221,7 @@ class Backend:
             for old in [k for k in self._plans if isinstance(k[0], weakref.WeakMethod) and k[0]() is None]:
                 del self._plans[old]
             plan = self._trace(function, shapes, recording)
-            room = (GPU_PLAN_CACHE_BYTES if self.device.is_gpu else PLAN_CACHE_BYTES) - plan.size
+            room = self.tuning.plan_cache_bytes - plan.size
             while self._plans and sum(p.size for p in self._plans.values()) > room:
                 self._plans.popitem(last=False)
             self._plans[key] = plan
@@ -278,19 +299,6 @@ class Backend:
         if dtype not in placed:
             placed[dtype] = self._memory.place(x.shape, dtype, self._first_bytes(x, dtype))
         return placed[dtype].node
-
-
-class DryRun(Backend):
-    """Traces each function, which checks its shapes and weights, and gives zeros for its results."""
-
-    def __init__(self) -> None:
-        self.device, self.kernels = cpu(), "stock"
-        self.traced: list[Tensor] = []
-
-    def run(self, function: Callable[..., Any], *arrays: ArrayLike) -> Any:
-        returned = function(*(Tensor("input", np.shape(array)) for array in arrays))
-        self.traced += [returned] if isinstance(returned, Tensor) else returned
-        return np.zeros(returned.shape) if isinstance(returned, Tensor) else tuple(np.zeros(x.shape) for x in returned)
 
 
 def stop(process: int, backend: Pointer, pool: Pointer, plans: dict[Any, Plan]) -> None:

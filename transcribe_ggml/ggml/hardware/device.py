@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ..errors import DeviceError
-from .native import FOLDER, Pointer, ffi, lib, text
+from ...errors import DeviceError
+from ..native import FOLDER, Pointer, ffi, lib, text
 
 INSTRUCTION_SETS = ("avx512", "avxvnni", "avx2", "i8mm", "dotprod", "baseline")
 MODULES = {"avxvnni": "avx2", "i8mm": "dotprod"}  # for ggml's own operations; its i8mm module needs SVE as well

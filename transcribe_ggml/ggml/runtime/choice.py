@@ -11,11 +11,12 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
-from ..errors import DeviceError
-from ..files import atomic, cache_folder
-from . import cpus, selfcheck
-from .device import GPU_KINDS, Device, cpu, free_and_total_memory, gpus, module, module_path, native_device
-from .forms import Forms
+from ...errors import DeviceError
+from ...files import atomic, cache_folder
+from ..hardware import cpus
+from . import selfcheck
+from ..hardware.device import GPU_KINDS, Device, cpu, free_and_total_memory, gpus, module, module_path, native_device
+from ..hardware.tuning import tuning_for
 
 WORKING_BYTES = 1 << 30  # beside the weights, for a minute of audio
 DEVICE_FILES = ("dri/renderD*", "nvidia[0-9]*", "dxg", "mali*", "kgsl*")
@@ -48,7 +49,7 @@ def candidates() -> Iterator[Device]:
 
 
 def shortage(device: Device, weight_bytes: int) -> str:
-    copies = 3 if Forms().on(device).products == "bf16" else 1  # a widened one counts twice
+    copies = 3 if tuning_for(device).forms.products == "bf16" else 1  # a widened one counts twice
     free, needed = free_and_total_memory(native_device(device))[0], copies * weight_bytes + WORKING_BYTES
     return f"it has {free / 2**30:.1f} GiB free, and {needed / 2**30:.1f} are needed" if free < needed else ""
 

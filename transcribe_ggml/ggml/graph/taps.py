@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from .native import Array
+from ...arrays import Array
 from .tensor import Tensor
 
 

@@ -1,6 +1,6 @@
 """Operations on tensors. Each checks its shapes here, because ggml aborts the process on a bad one."""
 
-from ..errors import GraphError
+from ...errors import GraphError
 from .tensor import Tensor
 
 

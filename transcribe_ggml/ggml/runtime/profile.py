@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .native import Pointer, ffi, lib, text
+from ..native import Pointer, ffi, lib, text
 
 FREE = {"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"}
 

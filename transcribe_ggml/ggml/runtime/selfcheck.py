@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import ops
-from .attention import Span, attention, within
+from ..graph import ops
+from ..graph.attention import Span, attention, within
 from .backend import Backend
-from .cache import ROUND_SLOTS, Cache, attend
-from .convolution import depthwise_conv
-from .device import Device, gpus
-from .tensor import Tensor, constant
+from ..graph.cache import ROUND_SLOTS, Cache, attend
+from ..graph.convolution import depthwise_conv
+from ..hardware.device import Device, gpus
+from ..graph.tensor import Tensor, constant
 
 TOLERANCE = 0.03  # relative; rounding to int8 or bf16 costs under a third of it
 FRAMES, WIDTH, OUTPUTS, HEADS = 100, 256, 96, 4  # a driver may be right on whole tiles, and wrong at their edges

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import ModelError
-from .native import aligned_bytes
+from ...errors import ModelError
+from ..native import aligned_bytes
 
 
 class MappedFile:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from ..errors import GraphError
+from ...errors import GraphError
 from .ops import require_shape
 from .tensor import Tensor, Variable
 

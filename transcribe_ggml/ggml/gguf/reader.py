@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import ModelError
-from . import quants
-from .convolution import Pointwise
+from ...errors import ModelError
+from .. import quants
+from ..graph.convolution import Pointwise
 from .mapped import MappedFile
-from .native import Pointer, ffi, lib, text
-from .tensor import Constant
+from ..native import Pointer, ffi, lib, text
+from ..graph.tensor import Constant
 
 MAGIC = b"GGUF"
 C_TYPES = {

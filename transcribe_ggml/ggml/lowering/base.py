@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .device import Device
-from .forms import Forms
-from .native import TENSOR_BYTES, TYPES, Pointer, ggml_shape, lib, new_context
-from .tensor import Resident, Shape, Tensor, Variable, in_order
+from ..hardware.device import Device
+from ..hardware.forms import Forms
+from ..native import TENSOR_BYTES, TYPES, Pointer, ggml_shape, lib, new_context
+from ..hardware.tuning import tuning_for
+from ..graph.tensor import Resident, Shape, Tensor, Variable, in_order
 
 NODES_PER_CONTEXT = 256
 FLOAT_BYTES = 4
@@ -34,7 +35,8 @@ def strides_for(node: Pointer, sizes: Sequence[int]) -> list[int] | None:
 
 class Lowering(ABC):
     def __init__(self, resident: Callable[..., Pointer], device: Device, overrides: Forms) -> None:
-        self.resident, self.device, self.overrides, self.forms = resident, device, overrides, overrides.on(device)
+        self.resident, self.device, self.overrides = resident, device, overrides
+        self.forms = overrides.over(tuning_for(device).forms)
         self.values: dict[Tensor, Any] = {}
         self.owned: list[object] = []  # native memory that the graph points into
         self.contexts: list[Pointer] = []

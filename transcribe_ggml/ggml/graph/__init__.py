@@ -1,0 +1,1 @@
+"""Tensors and their operations: what model code is written in."""

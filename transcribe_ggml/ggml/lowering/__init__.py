@@ -1,0 +1,1 @@
+"""From tensors to ggml's nodes, or to our own kernels."""
