@@ -1,11 +1,10 @@
 """Loading a model, and transcribing with it."""
 
-from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Unpack, Any
 
 import numpy as np
 
@@ -31,9 +30,6 @@ from .pipeline.run import Run
 from .pipeline.stream import Stream
 from .text.languages import language_code
 from .transcript import Progress, Transcript
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 LONGEST_LATENCY = 10.0
 MOST_SUGGESTIONS = 5

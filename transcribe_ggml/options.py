@@ -1,6 +1,5 @@
 """What a caller can choose. Each front end translates its own flags or fields into these records."""
 
-from __future__ import annotations
 
 import os
 from collections.abc import Iterable
@@ -68,10 +67,8 @@ class TranscribeOptions:
         """As public calls take them: terms in any iterable, and None for a default."""
         if isinstance(terms := keywords.get("vocabulary"), str):
             raise VocabularyError(f"vocabulary takes a list of terms, not one string; write [{terms[:40]!r}]")
-        tidied = {
-            "vocabulary": () if terms is None else tuple(terms),
-            "decoding": keywords.get("decoding") or Decoding(),
-        }
+        decoding = keywords.get("decoding") or Decoding()
+        tidied = {"vocabulary": () if terms is None else tuple(terms), "decoding": decoding}
         return cls(**{**keywords, **tidied})  # type: ignore[arg-type]
 
 

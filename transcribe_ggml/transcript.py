@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """Part of a word. Tokens that share a character count as one, and so do those that a vocabulary respelled."""
+    """Part of a word. Tokens that share a character count as one, and so do those that a vocabulary replaced.
+
+    Attributes:
+        id: In the model's vocabulary.
+        text: Without a leading space.
+        start: In seconds, on the recording's own timeline.
+        end: Likewise.
+        probability: The model's.
+    """
 
     id: int
     text: str
@@ -17,25 +25,51 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class Word:
+    """With its punctuation. `tokens`, `language` and `no_speech` are left out of equality and of JSON.
+
+    Attributes:
+        text: Without a leading space.
+        start: In seconds, on the recording's own timeline.
+        end: Likewise.
+        confidence: Its least likely token's probability.
+        spaced: False where no space comes before it, as within Chinese and Japanese.
+        tokens: Its parts.
+        timed: False where the model gives no word times: it then has those of its whole segment.
+        channel: Counted through the recording's tracks; None where all speech is in one signal.
+        language: As the model reports it.
+        no_speech: Whisper's probability that its chunk has no speech.
+    """
+
     text: str
     start: float
     end: float
     confidence: float
-    spaced: bool = True  # False where no space comes before it, as within Chinese and Japanese
-    tokens: tuple[Token, ...] = field(default=(), compare=False, repr=False)  # not kept in JSON
-    timed: bool = True  # False where the model gives no word times: it then has those of its whole segment
-    channel: int | None = None  # counted through the recording's tracks; None where all speech is in one signal
-    language: str | None = field(default=None, compare=False, repr=False)  # as the model reports it; not kept in JSON
-    no_speech: float = field(default=0.0, compare=False, repr=False)  # Whisper's probability for its chunk; nor is this
+    spaced: bool = True
+    tokens: tuple[Token, ...] = field(default=(), compare=False, repr=False)
+    timed: bool = True
+    channel: int | None = None
+    language: str | None = field(default=None, compare=False, repr=False)
+    no_speech: float = field(default=0.0, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Segment:
+    """A sentence, or the words between two pauses.
+
+    Attributes:
+        text: Its words, joined.
+        start: In seconds, on the recording's own timeline.
+        end: Likewise.
+        words: In order.
+        channel: As its words'.
+        language: A code, or None where it is unknown.
+    """
+
     text: str
     start: float
     end: float
     words: tuple[Word, ...]
-    channel: int | None = None  # as its words'
+    channel: int | None = None
     language: str | None = None
 
     @property
@@ -46,14 +80,29 @@ class Segment:
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
+    """What is said in one recording. `str()` gives its text.
+
+    Attributes:
+        text: All of it, on one line.
+        language: The code of most of the text, or None where it is unknown.
+        duration: Of the recording, in seconds.
+        segments: By their starts. Those of different channels may overlap.
+        emotion: SenseVoice's tag.
+        event: Likewise.
+        damage: The start and end of each span that could not be decoded.
+        unrecognized: The same for speech for which no attempt gave words.
+        words: Those of all segments.
+        has_word_times: Whether each word is `timed`.
+    """
+
     text: str
     language: str | None
     duration: float
     segments: tuple[Segment, ...]
     emotion: str | None = None
     event: str | None = None
-    damage: tuple[tuple[float, float], ...] = ()  # from start to end, what could not be decoded
-    unrecognized: tuple[tuple[float, float], ...] = ()  # speech for which no attempt gave words
+    damage: tuple[tuple[float, float], ...] = ()
+    unrecognized: tuple[tuple[float, float], ...] = ()
 
     @property
     def words(self) -> list[Word]:
@@ -69,23 +118,38 @@ class Transcript:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    index: int  # of the source, in a batch
+    """What a `progress` callback gets.
+
+    Attributes:
+        index: Of the source, in a batch.
+        done: Its seconds so far.
+        total: Its length, or None where the source does not say.
+        segments: New since the last report.
+    """
+
+    index: int
     done: float
-    total: float | None  # where the source says
-    segments: tuple[Segment, ...]  # new since the last report
+    total: float | None
+    segments: tuple[Segment, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """Both texts carry the space that joins them to what came before."""
+    """What `Stream.feed` gives. Both texts carry the space that joins them to what came before.
 
-    final: str  # newly settled
-    draft: str  # may still change
-    words: tuple[Word, ...] = field(default=(), compare=False, repr=False)  # those of `final`, with their times
+    Attributes:
+        final: Newly settled text, which never changes.
+        draft: What follows it so far.
+        words: Those of `final`, with their times.
+    """
+
+    final: str
+    draft: str
+    words: tuple[Word, ...] = field(default=(), compare=False, repr=False)
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, with the transcript so far of each source that was begun."""
+    """Ctrl-C. `transcripts` has the text so far of each source that was begun."""
 
     def __init__(self, transcripts: list[Transcript]) -> None:
         super().__init__()

@@ -193,7 +193,7 @@ def test_a_driver_is_refused_if_its_cooperative_matrices_are_wrong(gpu, tiny_ggu
         "import sys, numpy as np, transcribe_ggml as tg\n"
         "from transcribe_ggml import ggml\n"
         "x = np.random.default_rng(1).standard_normal((160, 512))\n"
-        "weight, backend = ggml.constant(x, 'q8_0'), ggml.Backend(next(ggml.device.gpus(sys.argv[2])))\n"
+        "weight, backend = ggml.constant(x, 'q8_0'), ggml.Backend(next(ggml.hardware.device.gpus(sys.argv[2])))\n"
         "products = {rows: backend.run(lambda x: ggml.linear(x, weight), x[:rows]) for rows in (75, 91, 138)}\n"
         "print(all(np.allclose(got, x[:rows] @ weight.numpy().T, atol=2) for rows, got in products.items()))\n"
         "try:\n"

@@ -1,10 +1,9 @@
 """A callable for Ray Data's `map_batches`."""
 
-from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Unpack, Any
 
 import numpy as np
 
@@ -20,9 +19,6 @@ from ..model import load_model
 from ..options import Keywords, LoadOptions, TranscribeOptions
 from ..transcript import Progress, Transcript
 from .job import attributed
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 COLUMNS = ("bytes", "amplitude", "audio", "path")  # the first two are those of Ray's own readers
 

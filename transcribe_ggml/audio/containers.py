@@ -1,6 +1,5 @@
 """Splits a file where another begins or its stream restarts, and mends the sizes at which FFmpeg would stop early."""
 
-from __future__ import annotations
 
 import re
 import zlib

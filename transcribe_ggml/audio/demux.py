@@ -1,6 +1,5 @@
 """One part's packets to samples at their true times, and the spans that are lost between them."""
 
-from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -1,6 +1,5 @@
 """Any source as a stream of samples on its own timeline."""
 
-from __future__ import annotations
 
 import io
 import logging

@@ -1,6 +1,5 @@
 """Samples of any type, layout and rate to float32 at the models' rate."""
 
-from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

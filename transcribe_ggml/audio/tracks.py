@@ -1,6 +1,5 @@
 """Which of a file's audio tracks are used, and their channels stacked on one timeline."""
 
-from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence

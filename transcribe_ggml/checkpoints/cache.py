@@ -4,7 +4,6 @@ Each model has a folder. A file in it is named VERSION-DIGEST.KIND, where VERSIO
 depend on, and DIGEST for the bytes. No name depends on a path or a time, so a cache can be copied anywhere.
 """
 
-from __future__ import annotations
 
 import json
 import logging

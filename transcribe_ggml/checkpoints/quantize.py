@@ -1,7 +1,7 @@
 """Which type each tensor is stored as. The choices are those that transcribe.cpp's loader accepts."""
 
 import re
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple, cast
 
 from ..errors import ModelError
 from ..ggml import quants
@@ -29,10 +29,10 @@ TABLES = ("enc.embed.weight", "enc.pos_emb.weight", "dec.pos_emb.weight")  # rea
 ATTENTION_OUTPUT = re.compile(r"attn\.(o|out|linear_out)\.weight$")
 
 
-def quant_name(quant: str) -> str:
+def quant_name(quant: str) -> QuantName:
     if quant.lower() not in QUANTS:
         raise ModelError(f"there is no quant {quant!r}; choose from {', '.join(QUANTS)}")
-    return quant.lower()
+    return cast(QuantName, quant.lower())
 
 
 def storage_type(name: str, shape: tuple[int, ...], quant: Quant) -> str:

@@ -18,7 +18,7 @@ from .cache import HUGE_PAGE, CachedGguf, ModelCache
 from .digests import file_digest, forget_expired
 from .layout import checkpoint_files
 from .legacy import is_legacy
-from .quantize import DEFAULT_QUANT, QUANTS, quant_name
+from .quantize import DEFAULT_QUANT, QUANTS, QuantName, quant_name
 from .verify import VerifiedTensors
 
 DEFAULT_MODEL = "granite-5"
@@ -139,8 +139,14 @@ def open_gguf(model: ModelName, quant: str | None = None) -> CachedGguf:
     return cache.open(f"{variant}.gguf", CONVERTER_VERSION, write_unchanged, partial(CachedGguf, cache, variant))
 
 
-def convert(model: ModelName, output: str | os.PathLike[str], quant: str = DEFAULT_QUANT) -> None:
-    """Writes `model` as a GGUF file that this package and transcribe.cpp both load."""
+def convert(model: ModelName, output: str | os.PathLike[str], quant: QuantName = DEFAULT_QUANT) -> None:
+    """Writes a GGUF file that this package and transcribe.cpp both load.
+
+    Args:
+        model: Anything that `load` takes.
+        output: The file to write. It is replaced only once it is whole.
+        quant: How the weights are stored.
+    """
     source, quant, path = locate(model), quant_name(quant), Path(output)
     if source == path.resolve():
         raise ModelError(f"converting would overwrite {path}, the model itself; choose another output")

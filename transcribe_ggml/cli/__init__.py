@@ -9,7 +9,7 @@ from typing import Any, cast
 import click
 
 from ..checkpoints import resolve
-from ..checkpoints.quantize import DEFAULT_QUANT
+from ..checkpoints.quantize import DEFAULT_QUANT, QuantName
 from ..console.log import say
 from ..console.process import INTERRUPTED, cause_of, interruptible, standard_streams
 from ..errors import TranscribeError
@@ -65,7 +65,7 @@ def main() -> None:
 @click.argument("model")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True)
 @click.option("--quant", type=QUANT, default=DEFAULT_QUANT)
-def convert(model: str, output: Path, quant: str) -> None:
+def convert(model: str, output: Path, quant: QuantName) -> None:
     """Write MODEL as a GGUF file, which transcribe.cpp loads too."""
     resolve.convert(model, output, quant)
 

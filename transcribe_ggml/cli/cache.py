@@ -8,6 +8,7 @@ import click
 
 from ..checkpoints.cache import ModelCache
 from ..checkpoints.hub import downloads, remove_downloads
+from ..checkpoints.quantize import QuantName
 from ..checkpoints.resolve import aliases, cache_of, is_orphan, locate
 from ..console.log import showing_log
 from ..errors import ModelError
@@ -70,7 +71,7 @@ def list_models() -> None:
 @cache.command("prepare")
 @click.argument("models", nargs=-1, required=True)
 @click.option("--quant", type=QUANT, help="The one that you will load it with.")
-def prepare_models(models: Sequence[str], quant: str | None) -> None:
+def prepare_models(models: Sequence[str], quant: QuantName | None) -> None:
     """Download, convert and pack MODELS, so that they load offline and from a read-only cache."""
     with showing_log():
         for model in models:

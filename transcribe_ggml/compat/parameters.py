@@ -1,6 +1,5 @@
 """whisper.cpp's parameters, under the names of whisper-server's fields, which are whisper-cli's long flags."""
 
-from __future__ import annotations
 
 import math
 from collections.abc import Mapping

@@ -1,6 +1,5 @@
 """Chooses an autoregressive decoder's tokens: greedily, by beam search or by sampling, and again if that goes wrong."""
 
-from __future__ import annotations
 
 import math
 import random
@@ -23,17 +22,30 @@ LOOP_WINDOW, LONG_LOOP = 32, 24  # tokens: those whose entropy is judged, and a 
 
 @dataclass(frozen=True)
 class Decoding:
-    """How a model that generates text chooses it. CTC and transducer models are always greedy."""
+    """How a model that generates text chooses it. CTC and transducer models are always greedy.
 
-    beam_size: int = 1  # at temperature 0
-    best_of: int = 1  # samples at a higher one
+    Attributes:
+        beam_size: Hypotheses at temperature 0, up to 16.
+        best_of: Samples at a higher temperature. They are seeded, and drawn from the nine likeliest tokens.
+        temperature: Of the first attempt.
+        temperature_step: Added, up to 1, for another attempt at a loop or an unlikely text; 0 for none. If no attempt
+            is likely, the first stands.
+        least_log_probability: A token's mean, below which a text is unlikely.
+        least_entropy: Of the last 32 tokens, below which they are a loop.
+        no_speech_probability: Whisper's, above which an unlikely text is dropped.
+        suppress_non_speech: Bans Whisper's captions, such as [Music].
+        suppress: A regular expression for the whole text of tokens to ban.
+    """
+
+    beam_size: int = 1
+    best_of: int = 1
     temperature: float = 0.0
-    temperature_step: float = 0.2  # up to 1, after a loop or an unlikely text; 0 for no second attempt
-    least_log_probability: float = -1.0  # for each token, below which a text is unlikely
-    least_entropy: float = 2.4  # of the last 32 tokens, below which they are a loop
-    no_speech_probability: float = 0.6  # above which an unlikely text is dropped
-    suppress_non_speech: bool = True  # brackets, notes and the like
-    suppress: str | None = None  # a regular expression for the whole text of tokens that must not come
+    temperature_step: float = 0.2
+    least_log_probability: float = -1.0
+    least_entropy: float = 2.4
+    no_speech_probability: float = 0.6
+    suppress_non_speech: bool = True
+    suppress: str | None = None
 
     def __post_init__(self) -> None:
         if not (1 <= self.beam_size <= MOST_BEAMS and 1 <= self.best_of <= MOST_BEAMS):

@@ -1,10 +1,9 @@
 """Two ways of transcribing one recording, side by side."""
 
-from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Unpack
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Source, recording_of
@@ -15,9 +14,6 @@ from .layers import first_to_diverge, tap_errors
 from .timing import Spread
 from .variants import Runner, Settings, Variant, check_repeats, load_options_of, repeatable
 from .words import Difference, differences, units, word_error_rate
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 # The relative error that rounding can give a single layer.
 SAME_ARITHMETIC, FLOATS, INTEGERS = 1e-6, 0.005, 0.03

@@ -1,6 +1,5 @@
 """What a family provides, and what it is given."""
 
-from __future__ import annotations
 
 import json
 import re

@@ -1,6 +1,5 @@
 """How much of each clip in a padded batch is real."""
 
-from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass

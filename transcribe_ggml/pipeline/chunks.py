@@ -1,6 +1,5 @@
 """Cuts a signal into chunks that one pass transcribes well. Only digital silence is left out."""
 
-from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Iterator

@@ -1,6 +1,5 @@
 """From chunks to words that can be trusted: a batched first pass, and then a bounded loop of retries."""
 
-from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,6 +1,5 @@
 """Live transcription: samples in as they come, settled text and a draft out."""
 
-from __future__ import annotations
 
 import math
 from dataclasses import replace
@@ -173,7 +172,7 @@ class PhraseEngine:
 
 
 class Stream:
-    """Made by `Model.stream`."""
+    """Live speech, made by `Model.stream`. It mixes its channels, and never raises `LanguageError`."""
 
     def __init__(self, recognizer: Recognizer, sample_rate: int, latency: float | None) -> None:
         family, options = recognizer.family, recognizer.options
@@ -195,13 +194,18 @@ class Stream:
             self._settle()
 
     def feed(self, samples: Array, *, more: bool = False) -> Update:
-        """`more` says that further samples already wait, so that catching up matters more than a draft."""
+        """Takes the next audio, and gives the text that it settles and a draft of the rest.
+
+        Args:
+            samples: An array of any length, at the stream's sample rate.
+            more: Further samples already wait. No draft is made then, so it catches up as fast as `transcribe`.
+        """
         if self._ended or not self._engine:
             raise TranscribeError("this stream has ended; open another with model.stream()")
         return self._feed(self._engine, samples, last=False, more=more)
 
     def finish(self) -> Transcript:
-        """Settles the rest. The result's text starts with every `final` so far."""
+        """Settles the rest, also after the `with` block. The result's text starts with every `final` so far."""
         self._settle()
         return self._builder.finish()
 

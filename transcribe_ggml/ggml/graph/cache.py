@@ -1,6 +1,5 @@
 """Keys and values that stay on the device, and attention over them."""
 
-from __future__ import annotations
 
 from collections.abc import Hashable
 

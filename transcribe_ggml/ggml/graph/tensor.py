@@ -1,6 +1,5 @@
 """Tensors are nodes of an expression graph. Nothing native happens until a backend runs them."""
 
-from __future__ import annotations
 
 import itertools
 import math

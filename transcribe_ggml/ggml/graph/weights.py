@@ -1,6 +1,5 @@
 """A model's tensors, reached by the parts of their names: `w.blocks[3].attn.q.weight`."""
 
-from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import wraps

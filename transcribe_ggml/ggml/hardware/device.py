@@ -18,10 +18,19 @@ GPU_KINDS = ("cuda", "metal", "vulkan")  # the fastest first
 
 @dataclass(frozen=True)
 class Device:
-    name: str  # "cpu", or a kind of GPU and its number, as in "cuda:0"
+    """The CPU or a GPU.
+
+    Attributes:
+        name: "cpu", or a kind of GPU and its number, as in "cuda:0".
+        description: Its maker's name for it.
+        memory: In bytes.
+        instruction_set: Of a CPU: the one that the kernels use.
+    """
+
+    name: str
     description: str
-    memory: int  # bytes
-    instruction_set: str = ""  # of a CPU
+    memory: int
+    instruction_set: str = ""
 
     @property
     def kind(self) -> str:
@@ -119,6 +128,7 @@ def gpus(name: str) -> Iterator[Device]:
 
 
 def devices() -> Devices:
+    """A list of the CPU and each GPU. Its `absent` has the reason for each kind of GPU that is not among them."""
     found = Devices([cpu()])
     found.absent = {kind: reason for kind in GPU_KINDS if isinstance(reason := native_devices(kind), str)}
     found.extend(device for kind in GPU_KINDS if kind not in found.absent for device in gpus(kind))

@@ -1,6 +1,5 @@
 """Lowers tensors to our own CPU kernels, fusing each with its neighbours, and to ggml's operations where none fits."""
 
-from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
