@@ -12,10 +12,10 @@ import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.families.base import Options
 from transcribe_ggml.files import CACHE_VARIABLE
-from transcribe_ggml.ggml.runtime import choice
 from transcribe_ggml.ggml.hardware import cpus
-from transcribe_ggml.ggml.lowering import packing
 from transcribe_ggml.ggml.hardware.device import ISA_VARIABLE, instruction_sets
+from transcribe_ggml.ggml.lowering import packing
+from transcribe_ggml.ggml.runtime import choice
 from transcribe_ggml.pipeline import review
 
 settings.register_profile(

@@ -7,11 +7,9 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass, fields, is_dataclass
-from functools import cache, partial
+from dataclasses import dataclass, fields
 from pathlib import Path
-from types import UnionType
-from typing import Any, Literal, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal
 
 from .errors import FormatError, VocabularyError
 from .text.corrections import Checksums, CorrectionError, checksums_of, reconciled

@@ -1,30 +1,21 @@
 """Loading a model, and transcribing with it."""
 
-
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from types import MappingProxyType
-from typing import Unpack, Any
-
-import numpy as np
+from typing import Any, Unpack
 
 from .audio import SAMPLE_RATE
 from .audio.recording import Recording, Source, recording_of
-from .checkpoints.cache import ModelCache
-from .checkpoints.packed import map_packed_weights
 from .checkpoints.quantize import QuantName
-from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases, open_gguf
-from .checkpoints.verify import check_settings
+from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases
 from .decoding.vocabulary import Vocabulary
 from .errors import AudioError, BatchError, ModelError
-from .families import family_for
 from .families.base import Family, Options, require_english
-from .ggml import Backend, Device, Forms, GgufFile, Kernels, choose_device
-from .ggml.runtime.backend import DryRun
+from .ggml import Device, Forms, Kernels
 from .loading import load_family
 from .nn.silero import Vad
 from .options import Keywords, LoadOptions, TranscribeOptions
-from .families.base import TOO_SHORT
 from .pipeline.recognizer import Recognizer
 from .pipeline.run import Run
 from .pipeline.stream import Stream
@@ -254,5 +245,3 @@ def load(
 
 def load_model(options: LoadOptions) -> Model:
     return Model(load_family(options)[0])
-
-

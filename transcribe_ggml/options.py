@@ -1,6 +1,5 @@
 """What a caller can choose. Each front end translates its own flags or fields into these records."""
 
-
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -164,7 +164,8 @@ def test_damage_that_changes_no_time_is_found_by_samples_or_within_a_month(tiny_
     tg.load(tiny_gguf)
     assert path.read_bytes() == tiny_gguf.read_bytes()
     flip(path, 1_000_003)
-    monkeypatch.setattr(digests, "time", mock.Mock(time=lambda now=digests.time.time(): now + 31 * 24 * 3600))
+    next_month = digests.time.time() + 31 * 24 * 3600
+    monkeypatch.setattr(digests, "time", mock.Mock(time=lambda: next_month))
     tg.load(tiny_gguf)
     assert path.read_bytes() == tiny_gguf.read_bytes()
 

@@ -91,7 +91,7 @@ def test_the_prompt_and_the_logits_of_every_step_match(built, family, options):
         assert before + after == reference.prompt
     found = steps(model, samples, **options)
     assert len(found) == ANSWER + 1
-    assert max(map(relative_error, found, reference.logits)) < 1e-4
+    assert max(map(relative_error, found, reference.logits, strict=False)) < 1e-4
 
 
 @pytest.mark.parametrize("family", GENERATING, ids=lambda family: family.name)
@@ -101,7 +101,7 @@ def test_the_tuned_decoder_stays_near_and_the_words_follow_the_audio(built, fami
     model = tg.load(reference.path)
     found = steps(model, samples)
     agreed = np.append(found[:-1].argmax(1) == tokens, False).argmin()  # after a near tie, the steps differ
-    assert max(map(relative_error, found[: agreed + 1], reference.logits)) < 0.06
+    assert max(map(relative_error, found[: agreed + 1], reference.logits, strict=False)) < 0.06
     assert len({tuple(run(model, babble(2.5, seed))[1][0]) for seed in range(4)}) > 1
 
 

@@ -14,9 +14,9 @@ import transcribe_ggml as tg
 from transcribe_ggml import ggml
 from transcribe_ggml.cli import main
 from transcribe_ggml.files import CACHE_VARIABLE
-from transcribe_ggml.ggml.runtime import choice
 from transcribe_ggml.ggml.hardware import cpus
 from transcribe_ggml.ggml.native import FOLDER
+from transcribe_ggml.ggml.runtime import choice
 
 
 def test_every_kind_is_listed_or_has_a_reason():

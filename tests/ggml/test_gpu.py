@@ -19,12 +19,12 @@ from transcribe_ggml import ggml
 from transcribe_ggml.experiments.bench import bench
 from transcribe_ggml.experiments.layers import tap_errors
 from transcribe_ggml.families.base import Options
-from transcribe_ggml.ggml.runtime import selfcheck
 from transcribe_ggml.ggml.lowering import stock
+from transcribe_ggml.ggml.runtime import selfcheck
 from transcribe_ggml.ggml.runtime.profile import Profile
 from transcribe_ggml.nn.silero import WINDOW, Vad
 from transcribe_ggml.options import LoadOptions, TranscribeOptions
-from transcribe_ggml.pipeline import batching, review
+from transcribe_ggml.pipeline import review
 
 # Naming them makes their absence a failure, and not a reason to skip.
 GPUS = os.environ.get("TEST_GPUS", "").split() or [device.name for device in tg.devices() if device.is_gpu]
@@ -59,7 +59,7 @@ def check_against_the_cpu(gpu, path, quant, forms=None):
         assert {name: error for name, error in errors.items() if not error < tolerance} == {}
     if quant == "f32":  # without taps, lengths are rounded up. Random weights leave near ties.
         found = [[token.id for token in result.tokens] for result in ours._family.recognize(clips, Options())]
-        assert min(map(likeness, found, tokens)) > 0.8
+        assert min(map(likeness, found, tokens, strict=False)) > 0.8
     assert ours._family.backend.fallbacks == set()
 
 

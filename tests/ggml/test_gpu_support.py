@@ -16,8 +16,8 @@ from speech import babble
 import transcribe_ggml as tg
 from transcribe_ggml.families.base import Options
 from transcribe_ggml.files import CACHE_VARIABLE
-from transcribe_ggml.ggml.runtime import backend
 from transcribe_ggml.ggml.native import FOLDER, ffi, lib, text
+from transcribe_ggml.ggml.runtime import backend
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="links to the package as ELF does")
 

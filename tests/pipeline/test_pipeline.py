@@ -14,9 +14,8 @@ from speech import RATE, SENTENCES, babble, hiss, music, silence, speak
 
 import transcribe_ggml as tg
 from transcribe_ggml.audio.samples import Gap
-from transcribe_ggml.families.base import Traits
+from transcribe_ggml.families.base import TOO_SHORT, Traits
 from transcribe_ggml.nn.silero import WINDOW, Vad
-from transcribe_ggml.families.base import TOO_SHORT
 from transcribe_ggml.pipeline.batching import batch_samples, batches
 from transcribe_ggml.pipeline.builder import TranscriptBuilder
 from transcribe_ggml.pipeline.chunks import Chunk

@@ -17,7 +17,6 @@ from starlette.datastructures import FormData, UploadFile
 import transcribe_ggml as tg
 from transcribe_ggml.decoding.autoregressive import Decoder
 from transcribe_ggml.ggml import Backend
-from transcribe_ggml.ggml import Backend
 from transcribe_ggml.options import TranscribeOptions
 from transcribe_ggml.server import scheduler
 from transcribe_ggml.server.calls import Call

@@ -32,7 +32,7 @@ def parsed(line: bytes) -> Entry | None:
     try:
         saved = {"recording": ""} | json.loads(line)
         entry = Entry(*(saved[name] for name in Entry._fields))
-    except (ValueError, TypeError, LookupError, RecursionError):
+    except ValueError, TypeError, LookupError, RecursionError:
         return None
     return entry if all(isinstance(value, str) for value in entry) else None
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..errors import FormatError
 from ..files import atomic, remove_partials
-from ..formats import FORMATS, from_json, render
+from ..formats import FORMATS, Format, from_json, render
 from ..transcript import Transcript
 from .manifest import JOB_LOCK, PENDING, Entry, Manifest, digest
 from .tree import STDIN, InputFile, folded
@@ -77,7 +77,7 @@ class OutputFolder:
     """
 
     def __init__(
-        self, path: Path, suffixes: Mapping[str, str], files: Sequence[InputFile], settings: object, overwrite: bool
+        self, path: Path, suffixes: Mapping[Format, str], files: Sequence[InputFile], settings: object, overwrite: bool
     ) -> None:
         self.path, self.suffixes, self.overwrite = path, suffixes, overwrite
         self.settings = digest(json.dumps(settings).encode())

@@ -1,19 +1,18 @@
 """A callable for Ray Data's `map_batches`."""
 
-
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Unpack, Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Recording
 from ..checkpoints.quantize import QuantName
 from ..checkpoints.resolve import DEFAULT_MODEL, ModelName
 from ..errors import AudioError
 from ..formats import to_json
-from ..arrays import Array
 from ..ggml import Forms, Kernels
 from ..model import load_model
 from ..options import Keywords, LoadOptions, TranscribeOptions

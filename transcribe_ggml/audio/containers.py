@@ -1,6 +1,5 @@
 """Splits a file where another begins or its stream restarts, and mends the sizes at which FFmpeg would stop early."""
 
-
 import re
 import zlib
 from collections.abc import Callable, Iterator

@@ -1,6 +1,5 @@
 """One part's packets to samples at their true times, and the spans that are lost between them."""
 
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 

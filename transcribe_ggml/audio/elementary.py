@@ -1,6 +1,5 @@
 """Elementary streams of MP3, AAC and AC-3. They have no timestamps, so only their bytes can tell what is lost."""
 
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,6 +1,5 @@
 """The bytes of a file or pipe, and the pieces of it that FFmpeg is handed as files."""
 
-
 import io
 import re
 from bisect import bisect_left

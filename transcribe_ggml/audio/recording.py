@@ -1,6 +1,5 @@
 """Any source as a stream of samples on its own timeline."""
 
-
 import io
 import logging
 import os
@@ -8,12 +7,12 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import numpy as np
 
-from ..errors import AudioError
 from ..arrays import Array
+from ..errors import AudioError
 from . import SAMPLE_RATE
 from .samples import MAX_CHANNELS, ArrayReader, Gap, check_finite
 
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Gap", "Recording", "Source"]
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | BinaryIO | Array | Recording"
+type Source = str | os.PathLike[str] | bytes | BinaryIO | Array | Recording
 ADJOINING = 0.5  # seconds between damaged spans that count as one
 ROUNDING = SAMPLE_RATE // 1000  # spans are in whole milliseconds
 

@@ -1,13 +1,12 @@
 """Samples of any type, layout and rate to float32 at the models' rate."""
 
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import AudioError
 from ..arrays import Array
+from ..errors import AudioError
 from . import SAMPLE_RATE
 
 if TYPE_CHECKING:

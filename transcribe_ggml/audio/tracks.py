@@ -1,6 +1,5 @@
 """Which of a file's audio tracks are used, and their channels stacked on one timeline."""
 
-
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING

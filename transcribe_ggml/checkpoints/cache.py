@@ -4,7 +4,6 @@ Each model has a folder. A file in it is named VERSION-DIGEST.KIND, where VERSIO
 depend on, and DIGEST for the bytes. No name depends on a path or a time, so a cache can be copied anywhere.
 """
 
-
 import json
 import logging
 import os
@@ -15,14 +14,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
-from typing import TypeVar
 
 from ..errors import ModelError
 from ..files import CACHE_VARIABLE, atomic, cache_folder, remove_partials
 from ..ggml import GgufFile, MappedFile
 from .digests import content_digest, digest, file_digest
 
-Opened = TypeVar("Opened")
 HEX = "[0-9a-f]" * 16
 HUGE_PAGE = 2 << 20  # a file that is written and read in whole ones is mapped in 1 ms, and not 50
 
@@ -46,7 +43,7 @@ class ModelCache:
         try:
             record = json.loads((folder / "source").read_bytes())
             return ModelCache(folder, (Path if record["is_local"] else str)(record["source"]), record["host"])
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             return ModelCache(folder, None)
 
     @staticmethod
@@ -61,7 +58,7 @@ class ModelCache:
         """In bytes."""
         return sum(path.stat().st_size for path in self.folder.glob("*"))
 
-    def open(
+    def open[Opened](
         self, kind: str, version: object, write: Callable[[Path], None], read: Callable[[MappedFile, str], Opened]
     ) -> Opened:
         """Gives `read` the file and its digest. One that is absent or damaged is first made by `write`.

@@ -22,12 +22,12 @@ import yaml
 from huggingface_hub import metadata_load
 from safetensors import SafetensorError, safe_open
 
+from ..arrays import Array
 from ..errors import ModelError
 from ..families import families
 from ..families.base import Alias, Family
-from ..nn.conversion import Checkpoint, Contents, Stored, with_names
 from ..files import cache_folder
-from ..arrays import Array
+from ..nn.conversion import Checkpoint, Contents, Stored, with_names
 from .hub import Repository
 from .layout import WEIGHT_FILES, checkpoint_files
 from .legacy import LegacyFile, is_legacy

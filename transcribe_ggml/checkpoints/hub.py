@@ -86,7 +86,7 @@ def cached_checksums(repository: str) -> dict[str, str]:
     """The cache links each file to one that is named after its checksum. Where it has no links, none is known."""
     try:
         folder = Path(hub.snapshot_download(repository, local_files_only=True, allow_patterns=[]))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
     files = (path for path in folder.rglob("*") if path.is_file())
     return {x.relative_to(folder).as_posix(): x.readlink().name if x.is_symlink() else "" for x in files}

@@ -15,10 +15,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..errors import ModelError
-from ..nn.conversion import Stored
 from ..arrays import Array
+from ..errors import ModelError
 from ..ggml import quants
+from ..nn.conversion import Stored
 from ..text.languages import LANGUAGE_NAMES
 from ..text.tokenizer import FROM_BYTE_LEVEL
 

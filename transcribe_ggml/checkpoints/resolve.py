@@ -11,9 +11,9 @@ from pathlib import Path
 from ..errors import ModelError
 from ..families import families, family_for
 from ..families.base import Alias
-from ..nn.conversion import Contents, Stored
 from ..files import atomic
 from ..ggml import GgufHeader
+from ..nn.conversion import Contents, Stored
 from .cache import HUGE_PAGE, CachedGguf, ModelCache
 from .digests import file_digest, forget_expired
 from .layout import checkpoint_files
@@ -121,7 +121,8 @@ def copy(source: Path, path: Path) -> None:
 
 def open_gguf(model: ModelName, quant: str | None = None) -> CachedGguf:
     """With no `quant`, a GGUF file is taken as it is and anything else becomes q8_0."""
-    source, variant = locate(model), quant_name(quant or DEFAULT_QUANT)
+    source = locate(model)
+    variant: str = quant_name(quant or DEFAULT_QUANT)
     cache, original = cache_of(source), None
     if isinstance(source, Path) and is_gguf(source):  # noqa: SIM102
         if quant is None or GgufHeader(source).metadata.get("general.file_type") == QUANTS[variant].file_type:

@@ -11,8 +11,8 @@ from typing import IO, Any, ClassVar, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from ..nn.conversion import Stored
 from ..arrays import Array
+from ..nn.conversion import Stored
 
 STORAGE_TYPES = {
     "FloatStorage": np.float32,

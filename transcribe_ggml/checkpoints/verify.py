@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from ..errors import ModelError
 from ..arrays import Array
+from ..errors import ModelError
 from ..ggml import GgufHeader, quants
 
 DIGESTS_KEY = "transcribe_ggml.tensor_digests"  # strings of "NAME TYPE XXH3", which other readers ignore

@@ -11,9 +11,9 @@ import gguf
 import numpy as np
 from tqdm import tqdm
 
-from ..nn.conversion import Contents
 from ..arrays import Array
 from ..ggml import quants
+from ..nn.conversion import Contents
 from .quantize import QUANTS, storage_type
 from .verify import DIGESTS_KEY, digest_entry
 

@@ -96,4 +96,4 @@ def list_models() -> None:
         rows.append((name, f"{alias.parameters / 1e6:.0f}M", alias.licence, cached, languages))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        click.echo("  ".join(map(str.ljust, row, widths, strict=False)).rstrip())

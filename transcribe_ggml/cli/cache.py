@@ -64,7 +64,7 @@ def list_models() -> None:
         rows.append((label, megabytes(model.size), megabytes(download.size_on_disk) if download else "-", kinds))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows if models else ():
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        click.echo("  ".join(map(str.ljust, row, widths, strict=False)).rstrip())
     click.echo(f"{megabytes(sum(model.size for model in models))} in {click.format_filename(cache_folder())}")
 
 

@@ -11,7 +11,7 @@ from ..archives.tree import InputFile, Tree
 from ..console.log import report_interruption, say, warn_of_lost_speech
 from ..console.process import INTERRUPTED, show
 from ..errors import AudioError
-from ..formats import clock, render
+from ..formats import Format, clock, render
 from ..options import LoadOptions, TranscribeOptions
 from ..transcript import Transcript
 from .progress import ProgressBar
@@ -22,7 +22,7 @@ MOST_SUFFIXES_SHOWN = 8
 def write_transcripts(
     tree: Tree,
     output: Path,
-    suffixes: Mapping[str, str],
+    suffixes: Mapping[Format, str],
     load_options: LoadOptions,
     options: TranscribeOptions,
     is_folder_job: bool,

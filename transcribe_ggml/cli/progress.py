@@ -28,7 +28,7 @@ class ProgressBar:
             name = click.format_filename(files[0].source, shorten=True) if len(files) == 1 else None
             self.bar = tqdm(desc=name, total=total, bar_format=layout, leave=False, miniters=0)
 
-    def __enter__(self) -> "ProgressBar":
+    def __enter__(self) -> ProgressBar:
         return self
 
     def __exit__(self, *error: object) -> None:

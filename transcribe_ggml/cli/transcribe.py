@@ -14,7 +14,7 @@ from ..archives.tree import STDIN, InputFile, identity, is_folder, walk
 from ..console.log import report_interruption, say, warn_of_lost_speech, with_log
 from ..console.process import INTERRUPTED, show
 from ..errors import AudioError
-from ..formats import FORMATS, render
+from ..formats import FORMATS, Format, render
 from ..options import LoadOptions, TranscribeOptions
 from ..transcript import Progress, Transcript
 from .common import with_model, with_tracks
@@ -25,7 +25,7 @@ from .progress import ProgressBar
 class ConsolePrinter:
     """Puts the transcripts of `files` on standard output in one `format`: text as it is decoded, others once whole."""
 
-    def __init__(self, files: Sequence[InputFile], format: str, bar: ProgressBar) -> None:
+    def __init__(self, files: Sequence[InputFile], format: Format, bar: ProgressBar) -> None:
         self.format, self.bar, self.status = format, bar, 0
         self.has_headings = len(files) > 1
         self.current: InputFile | None = None
@@ -57,7 +57,9 @@ class ConsolePrinter:
         self.bar.finish(file, result.duration if isinstance(result, Transcript) else 0)
 
 
-def print_transcripts(names: Sequence[str], format: str, load_options: LoadOptions, options: TranscribeOptions) -> int:
+def print_transcripts(
+    names: Sequence[str], format: Format, load_options: LoadOptions, options: TranscribeOptions
+) -> int:
     """Prints the transcript of each of `names` in turn, and gives the exit status."""
     files = [InputFile(name, size=size_of(name)) for name in names]
     with ProgressBar(files) as bar:
@@ -78,7 +80,7 @@ def size_of(name: str) -> int:
     return 0
 
 
-def format_named_by(output: str, inputs: Sequence[str], formats: Sequence[str]) -> str | None:
+def format_named_by(output: str, inputs: Sequence[str], formats: Sequence[Format]) -> Format | None:
     """The format of the file that `-o` names, or None if `output` is a folder."""
     format = Path(output).suffix[1:].lower()
     if format not in FORMATS or output.endswith(("/", os.sep)) or os.path.isdir(output):  # noqa: PTH112
@@ -113,7 +115,7 @@ def transcribe(
     load_options: LoadOptions,
     options: TranscribeOptions,
     files: Sequence[str],
-    formats: Sequence[str],
+    formats: Sequence[Format],
     output: str | None,
     overwrite: bool,
     ray: str | None,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Gap, Recording, Source, recording_of
-from ..arrays import Array
 from .parameters import Parameters
 
 CENTISECOND = SAMPLE_RATE // 100  # in samples

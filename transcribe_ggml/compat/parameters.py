@@ -1,6 +1,5 @@
 """whisper.cpp's parameters, under the names of whisper-server's fields, which are whisper-cli's long flags."""
 
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -99,6 +98,6 @@ def converted(name: str, value: Any, kind: type) -> Any:
         if math.isnan(number) or (kind is int and abs(number) > LARGEST_INTEGER):
             raise ValueError(number)
         return kind(number)
-    except (KeyError, ValueError, TypeError, OverflowError):
+    except KeyError, ValueError, TypeError, OverflowError:
         wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
         raise ParameterError(f"{name} cannot be {value!r:.40}; give {wanted}") from None

@@ -82,7 +82,7 @@ def serve(
         first._stream(options_for(first, parameters, options))
 
     inference = partial(routes.inference, parameters, lists_languages)
-    paths = {f"/{inference_path.lstrip('/')}": inference, "/load": routes.load}
+    paths: dict[str, Callable[..., Any]] = {f"/{inference_path.lstrip('/')}": inference, "/load": routes.load}
     serve(replace(settings, routes=paths), load, model, options, announce, check)
 
 

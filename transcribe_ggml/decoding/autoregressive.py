@@ -4,7 +4,6 @@ Each clip has one pool of cache slots. A pass writes its rows to the next free o
 row sees. That one mechanism gives causal prefill, prompts of unequal length, beams, samples and rescoring.
 """
 
-
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -28,7 +28,7 @@ class Key(NamedTuple):
     numbers: tuple[str, ...]
 
     @staticmethod
-    def of(text: str) -> "Key":
+    def of(text: str) -> Key:
         if text.isalpha():
             return Key(bare(text), ())
         return Key("'".join(map(bare, APOSTROPHE.split(text))), tuple(NUMBER.findall(text)))

@@ -26,7 +26,7 @@ def rescore(session: Session, clip: int, prompt: Array, h: Hypothesis, substitut
     waiting = [i for i, substitution in enumerate(substitutions) if len(substitution.tokens) < RESCORED_ROWS]
     while waiting:
         ends = [n for n in accumulate(len(substitutions[i].tokens) + 1 for i in waiting) if n <= RESCORED_ROWS]
-        spans = dict(zip(waiting, map(range, [0, *ends], ends), strict=False))
+        spans = dict(zip(waiting, map(range, [0, *ends], ends, strict=False), strict=False))
         x = np.zeros((cache.batch, RESCORED_ROWS, context.shape[1]), np.float32)
         positions, targets = np.zeros((2, cache.batch, RESCORED_ROWS), int)
         mask = np.zeros((cache.batch, RESCORED_ROWS, cache.slots), bool)

@@ -1,6 +1,5 @@
 """Chooses an autoregressive decoder's tokens: greedily, by beam search or by sampling, and again if that goes wrong."""
 
-
 import math
 import random
 import re
@@ -11,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import ModelError
 from ..arrays import Array
+from ..errors import ModelError
 from .autoregressive import Session, round_rows
 
 MOST_BEAMS = 16

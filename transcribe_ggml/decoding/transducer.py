@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,8 +17,6 @@ WINDOW = 6
 ROWS_RESCORED_TOGETHER = 24
 SLACK = 1  # frames by which other tokens may lie outside those that they replace
 
-Row = TypeVar("Row")
-
 
 @dataclass
 class TransducerState:
@@ -33,7 +30,7 @@ class TransducerState:
     symbols: int = 0  # emitted at this frame
 
 
-def bucketed(backend: Backend, rows: Sequence[Row]) -> list[Row]:
+def bucketed[Row](backend: Backend, rows: Sequence[Row]) -> list[Row]:
     """With the last row repeated up to a number for which the backend has a plan."""
     return [*rows, *[rows[-1]] * (backend.bucket(len(rows), steps=1) - len(rows))]
 

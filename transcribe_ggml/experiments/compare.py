@@ -1,6 +1,5 @@
 """Two ways of transcribing one recording, side by side."""
 
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Unpack

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import ggml
-from ..families.base import Family, Options
 from ..arrays import Array
+from ..families.base import Family, Options
 from .intercept import intercepted, name_of
 
 JUMP = 3  # rounding errors add up from layer to layer, but not this fast

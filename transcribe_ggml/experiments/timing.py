@@ -22,7 +22,7 @@ class Spread:
     most: float
 
     @staticmethod
-    def of(values: Iterable[float]) -> "Spread":
+    def of(values: Iterable[float]) -> Spread:
         ordered = sorted(values)
         return Spread(float(np.median(ordered)), ordered[0], ordered[-1])
 

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..decoding.autoregressive import Decoder
 from ..arrays import Array
+from ..decoding.autoregressive import Decoder
 from ..ggml import Backend, GgufFile
 from ..nn import language_model
+from ..nn.conversion import section
 from ..nn.lengths import padded
 from .base import GENERATING, Family, Options, Recognition
-from ..nn.conversion import section
 from .generating import generated, open_session, plain_filters
 
 MOST_TERM_TOKENS = 512  # every chunk pays for them; terms beyond these still correct the text afterwards

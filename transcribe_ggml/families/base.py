@@ -1,25 +1,20 @@
 """What a family provides, and what it is given."""
 
-
-import json
-import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
-from ..nn.network import Network
-from ..decoding import DecodedToken, Rescorer, ctc
+from ..decoding import DecodedToken, Rescorer
 from ..decoding.search import Decoding
 from ..decoding.vocabulary import Vocabulary
 from ..errors import ModelError
-from ..arrays import Array
-from ..ggml import Backend, GgufFile, Tensor, Weights, likeliest, tap
-from ..nn.lengths import padded
+from ..ggml import Backend, GgufFile, Tensor
+from ..nn.network import Network
 from ..text.tokenizer import Tokenizer
 
 TOO_SHORT = SAMPLE_RATE // 10  # for a word, and for an encoder's first frame
@@ -132,5 +127,3 @@ def require_english(spoken: str, target: str) -> None:
     """No model was trained on other pairs, and they give gibberish."""
     if spoken != target and "en" not in (spoken, target):
         raise ModelError(f"this model translates only from English and into it, not from {spoken} into {target}")
-
-

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import ClassVar
 
 from ..ggml import Backend, GgufFile
+from ..nn.conversion import Checkpoint, Contents, prefixed
 from . import nemo
 from .base import Alias
-from ..nn.conversion import Checkpoint, Contents, prefixed
 from .multitask import Multitask, converted, tokenizer_parts
 
 FLASH_LANGUAGES = ("en", "de", "es", "fr")

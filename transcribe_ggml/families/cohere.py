@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from .base import Alias
 from ..nn.conversion import Checkpoint, Contents, prefixed
+from .base import Alias
 from .multitask import Multitask, converted
 
 LANGUAGES = ("en", "ar", "de", "el", "es", "fr", "it", "ja", "ko", "nl", "pl", "pt", "vi", "zh")

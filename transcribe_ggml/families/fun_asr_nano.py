@@ -8,17 +8,17 @@ from itertools import accumulate
 from typing import ClassVar
 
 from .. import ggml
-from ..decoding import DecodedToken
 from ..arrays import Array
+from ..decoding import DecodedToken
 from ..ggml import Backend, GgufFile, Tensor, tap
 from ..nn import sanm
+from ..nn.conversion import Checkpoint, Contents, prefixed, renamed, section
 from ..nn.layers import linear
 from ..nn.lengths import Lengths
 from ..nn.transformer import encoder_block
 from ..text.tokenizer import describe_language_tokenizer
 from . import audio_llm, funasr
 from .base import Alias, Options, Recognition
-from ..nn.conversion import Checkpoint, Contents, prefixed, renamed, section
 
 # The wording that the model was trained on.
 LANGUAGE_NAMES = {"zh": "中文", "en": "英文", "ja": "日文"}

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.features import KaldiFilterbank, low_frame_rate
-from ..arrays import Array
 from ..nn import sanm
 from ..nn.conversion import prefixed, section
 

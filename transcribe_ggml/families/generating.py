@@ -6,13 +6,13 @@ from itertools import combinations
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..decoding import DecodedToken
 from ..decoding.alignment import align
 from ..decoding.autoregressive import Decoder, Session
 from ..decoding.rescoring import SPARE_SLOTS, rescore
 from ..decoding.search import BANNED, Filters, Task, generate, slots_for
-from ..arrays import Array
 from ..ggml import Backend
 from ..text.tokenizer import Tokenizer
 from .base import Options, Recognition, Split

@@ -3,17 +3,17 @@
 import json
 from typing import ClassVar
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.features import MelSpectrogram, compressed, htk_filters, periodic_hann
-from ..arrays import Array
 from ..ggml import Backend, GgufFile, Tensor, tap
 from ..nn import granite, qformer
+from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, processor_of, renamed, section
 from ..nn.lengths import Lengths
 from ..text.languages import LANGUAGE_NAMES
 from ..text.tokenizer import describe_language_tokenizer
 from . import audio_llm
 from .base import Alias, Options
-from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, processor_of, renamed, section
 
 LANGUAGES = ("en", "fr", "de", "es", "pt", "ja")
 TARGETS = {code: LANGUAGE_NAMES[code].title() for code in (*LANGUAGES, "it")} | {"zh": "Mandarin"}

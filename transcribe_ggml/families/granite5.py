@@ -6,17 +6,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.features import MelSpectrogram, compressed, deltas, htk_filters, periodic_hann
-from ..arrays import Array
+from ..decoding.ctc import CtcDecoder
 from ..ggml import Backend, GgufFile, Tensor, tap
 from ..nn import granite
+from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, renamed, section
 from ..nn.layers import linear
 from ..nn.lengths import Lengths, padded
-from ..decoding.ctc import CtcDecoder
 from ..text.tokenizer import describe_tokenizer
 from .base import Alias, Family, Options, Recognition, Traits
-from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, renamed, section
 
 LANGUAGES = ("en", "fr", "de", "es", "pt", "it", "ja")
 STACKED_FRAMES = 2

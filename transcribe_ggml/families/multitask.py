@@ -10,18 +10,18 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from .. import ggml
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..decoding.autoregressive import Decoder, Session
-from ..arrays import Array
 from ..ggml import Backend, GgufFile, Tensor, tap
 from ..nn import conformer
+from ..nn.conversion import Checkpoint, Stored, prefixed, processor_of, renamed, section
 from ..nn.layers import linear
 from ..nn.lengths import Lengths, padded
 from ..nn.transformer import NemoTextDecoder
 from ..text.tokenizer import describe_sentencepiece, describe_tokenizer
 from . import nemo
 from .base import GENERATING, Family, Options, Recognition, require_english
-from ..nn.conversion import Checkpoint, Stored, prefixed, processor_of, renamed, section
 from .generating import generated, language_changes, likeliest_language, open_session, plain_filters
 
 OPENING = ("<|startofcontext|>", "<|startoftranscript|>", "<|emo:undefined|>")

@@ -8,21 +8,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..decoding import DecodedToken
 from ..decoding.ctc import CtcDecoder
 from ..decoding.transducer import Transducer
 from ..errors import ModelError
-from ..arrays import Array
 from ..ggml import Backend, GgufFile, Span, Tensor, tap
 from ..nn import conformer
 from ..nn.conformer_stream import ConformerStream
+from ..nn.conversion import Checkpoint, Contents, prefixed, processor_of, renamed, section
 from ..nn.layers import linear
 from ..nn.lengths import Lengths, padded
 from ..text.tokenizer import describe_sentencepiece, describe_tokenizer
 from . import nemo
 from .base import Alias, Family, Options, Recognition, StreamingDecoder, Traits
-from ..nn.conversion import Checkpoint, Contents, prefixed, processor_of, renamed, section
 
 UNLIMITED = 1 << 10  # frames of context, which is more than a chunk of audio has
 # dBFS. So low, the quiet moments sink under the features' floor, and it drops fewer words; it may drop all, and a still

@@ -2,21 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from ..arrays import Array
+from ..decoding.ctc import CtcDecoder
 from ..ggml import Backend, GgufFile, Tensor, tap
 from ..nn import sanm
+from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, renamed
 from ..nn.layers import linear
 from ..nn.lengths import Lengths, padded
-from ..decoding.ctc import CtcDecoder
 from ..text.tokenizer import describe_sentencepiece
 from . import funasr
 from .base import Alias, Family, Options, Recognition
-from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, renamed
 
 # Rows of the prefix embedding. Four come before the audio: language, two that ask for tags, and text style.
 LANGUAGE_ROWS = {"zh": 3, "en": 4, "yue": 7, "ja": 11, "ko": 12}

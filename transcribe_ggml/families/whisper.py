@@ -9,18 +9,18 @@ from typing import ClassVar
 import numpy as np
 
 from .. import ggml
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.features import MelSpectrogram, periodic_hann, slaney_filters
 from ..decoding.autoregressive import Decoder, Session
 from ..decoding.search import BANNED, Filters
-from ..arrays import Array
 from ..ggml import Backend, GgufFile, Tensor, Weights, tap
+from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, renamed, section
 from ..nn.layers import convolution, layer_norm
 from ..nn.transformer import TextDecoder, encoder_block
 from ..text.languages import LANGUAGE_NAMES
 from ..text.tokenizer import Tokenizer, describe_tokenizer
 from .base import Alias, Family, Options, Recognition, Traits
-from ..nn.conversion import Checkpoint, Contents, Stored, prefixed, renamed, section
 from .generating import LanguageProbs, generated, language_changes, likeliest_language, open_session
 
 FFT_SIZE, HOP, FLOOR_DECADES = 400, 160, 8
@@ -193,7 +193,9 @@ class Whisper(Family):
         probs: list[LanguageProbs] = [{options.language or "en": 1}] * len(clips)
         if self.is_multilingual and not options.language:
             probs = [*map(self.language_probs, openings)]
-        languages = [*map(likeliest_language, probs, options.expected or [None] * len(clips), map(len, clips))]
+        languages = [
+            *map(likeliest_language, probs, options.expected or [None] * len(clips), map(len, clips), strict=False)
+        ]
         changes = language_changes(
             session, clips, frames, probs, lambda: map(self.language_probs, self.openings(session))
         )

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..errors import GraphError
 from ..arrays import Array
+from ..errors import GraphError
 from .native import ffi, lib
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .native import TYPES, ffi, lib
 from ..arrays import Array
+from .native import TYPES, ffi, lib
 
 
 def block_size(dtype: str) -> int:

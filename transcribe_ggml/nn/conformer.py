@@ -1,6 +1,5 @@
 """NeMo's FastConformer encoder, whole or chunk by chunk."""
 
-
 from dataclasses import dataclass, field
 from functools import lru_cache
 

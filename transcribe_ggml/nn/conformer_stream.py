@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..audio.features import NemoFeatures
 from ..arrays import Array
+from ..audio.features import NemoFeatures
 from ..ggml import Backend, Tensor, Weights
 from . import conformer
 from .conformer import SUBSAMPLING

@@ -1,6 +1,5 @@
 """How much of each clip in a padded batch is real."""
 
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

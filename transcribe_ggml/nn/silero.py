@@ -8,12 +8,12 @@ import safetensors.numpy
 from xxhash import xxh3_64_hexdigest
 
 from .. import ggml
-from ..errors import ModelError
 from ..arrays import Array
+from ..errors import ModelError
 from ..ggml import Backend, Tensor, Weights
 from .conversion import Checkpoint, Contents, Stored
-from .network import Network
 from .layers import linear, lstm
+from .network import Network
 
 WINDOW = 512  # samples for each probability
 CONTEXT, FRAME, HOP = 64, 256, 128

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
 from itertools import chain, islice
-from typing import TypeVar
 
 from ..audio import SAMPLE_RATE
 from ..families.base import TOO_SHORT, Family
@@ -15,9 +14,6 @@ PLAN_SECONDS = 0.3  # of audio, which cost a CPU as much as tracing a plan
 SORTED_SECONDS, MOST_CHUNKS_TOGETHER = 180, 256
 LEAST_SECONDS, SECONDS_PER_GIB = 30, 10  # of audio in a batch
 WATCHED_SECONDS = 120  # at the start of a recording that someone watches, whose chunks a CPU takes one by one
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def batch_samples(family: Family) -> int:
@@ -80,7 +76,7 @@ def workers(family: Family) -> int:
     return backend.tuning.workers if overlaps else 1
 
 
-def overlapped(work: Callable[[Item], Result], jobs: Iterator[Item], count: int) -> Iterator[Result]:
+def overlapped[Item, Result](work: Callable[[Item], Result], jobs: Iterator[Item], count: int) -> Iterator[Result]:
     """Like `map`, with `count` jobs under way at once. A single one gets no thread."""
     first = list(islice(jobs, 2))
     if len(first) < 2:

@@ -133,7 +133,7 @@ class TranscriptBuilder:
         language = tags.pop("language")
         segments = tuple(replace(self.labelled(x), language=x.language or language) for x in self.segments)
         words = [word for segment in segments for word in segment.words]
-        spans = tuple(merged(span for channel in self.signals for span in self.wordless(channel)))
+        unrecognized = tuple(merged(span for channel in self.signals for span in self.wordless(channel)))
         language = language or self.language or self.detected
         return Transcript(
             joined(words), language, self.done, segments, damage=(*damage,), unrecognized=unrecognized, **tags

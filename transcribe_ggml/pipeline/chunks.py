@@ -1,17 +1,16 @@
 """Cuts a signal into chunks that one pass transcribes well. Only digital silence is left out."""
 
-
 import logging
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.levels import STEP, broadband_levels, is_silent, pause_levels, runs, smoothed, speaking_level, windows
 from ..audio.recording import Gap
 from ..families.base import Traits
-from ..arrays import Array
 
 # In steps of 20 ms.
 SKIPPED_SILENCE, LOOKAHEAD = 50, 250  # the least that is skipped; a model that pads its chunks skips only the longer

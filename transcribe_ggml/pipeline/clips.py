@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio.levels import (
     STEP,
     amplified,
@@ -15,7 +16,6 @@ from ..audio.levels import (
     speaking_level,
 )
 from ..families.base import Traits
-from ..arrays import Array
 from .chunks import Chunk
 
 MOST_ZEROS = 0.12  # a larger share of them at its ends upsets a model's normalisation, and is trimmed

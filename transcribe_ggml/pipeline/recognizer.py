@@ -1,6 +1,5 @@
 """From chunks to words that can be trusted: a batched first pass, and then a bounded loop of retries."""
 
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,16 +7,15 @@ from itertools import product
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.levels import STEP_SECONDS, amplified, dynamic_range, is_silent, levels, runs, speaking_level
 from ..audio.samples import Gap
-from ..families.base import Family, Options, Recognition
-from ..arrays import Array
+from ..families.base import TOO_SHORT, Family, Options, Recognition
 from ..nn.silero import WINDOW, Vad
 from ..text.detokenize import detokenize
 from ..transcript import Word, joined
 from . import review
-from ..families.base import TOO_SHORT
 from .batching import batches
 from .chunks import PAUSE, Chunk, Span, log_span, merged, split
 from .clips import Clip, prepared

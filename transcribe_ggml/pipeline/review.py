@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.tones import without_tones
-from ..arrays import Array
 from ..nn.silero import WINDOW
 from ..text.detokenize import bare, has_letters
 from ..text.languages import text_language

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import levels as lv
 from ..audio.levels import STEP, STEP_SECONDS, SYLLABLE
 from ..audio.samples import Gap, mono
-from ..arrays import Array
 from ..nn.silero import WINDOW
 from .chunks import Chunk, log_span, quietest
 
@@ -62,7 +62,7 @@ class Differences(NamedTuple):
     lowest: Array  # dB by which a's level falls below b's, negated; infinity where neither sounds
     clashes: Array  # whether b has another sound that would spoil the speech of a
 
-    def plus(self, others: Iterable["Differences"]) -> "Differences":
+    def plus(self, others: Iterable[Differences]) -> Differences:
         lowest, clashes = zip(self, *others, strict=True)
         return Differences(np.min(lowest, 0), np.any(clashes, 0))
 

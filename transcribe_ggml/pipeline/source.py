@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio.samples import Gap
 from ..families.base import Traits
-from ..arrays import Array
 from .chunks import Chunk, Chunker
 from .signals import Splitter
 

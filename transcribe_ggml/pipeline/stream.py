@@ -1,18 +1,17 @@
 """Live transcription: samples in as they come, settled text and a draft out."""
 
-
 import math
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.levels import STEP, pause_levels
 from ..audio.samples import ArrayReader, mono
 from ..errors import TranscribeError
 from ..families.base import Family, StreamingDecoder
-from ..arrays import Array
 from ..nn.silero import WINDOW
 from ..text.detokenize import DecodedToken, bare, detokenize
 from ..transcript import Transcript, Update, Word, joined

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from ..audio.levels import STEP_SECONDS
 from ..arrays import Array
+from ..audio.levels import STEP_SECONDS
 from ..text.detokenize import DecodedWord
 from ..transcript import Segment, Token, Word, joined
 

@@ -11,9 +11,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Gap, Recording
-from ..arrays import Array
 from ..options import TranscribeOptions
 from ..transcript import Progress, Transcript
 from .clients import Client
@@ -37,13 +37,13 @@ class Call:
         self.upload: Upload | None = None  # its first reading
         self.transcript: Transcript | None = None  # for the answer's headers
 
-    def open_upload(self) -> "Upload":
+    def open_upload(self) -> Upload:
         upload = Upload(self.fields.file(), self.service, self.ticket)
         self.upload = self.upload or upload
         return upload
 
     def transcribe(
-        self, options: TranscribeOptions, report: Callable[[Progress], None] | None, upload: "Upload | None" = None
+        self, options: TranscribeOptions, report: Callable[[Progress], None] | None, upload: Upload | None = None
     ) -> Transcript:
         upload, model = upload or self.open_upload(), self.service.pool.model(self.fields.text("model"))
         upload.is_watched = report is not None
@@ -159,7 +159,7 @@ class Endpoint:
         return bounded_receive
 
     async def work(
-        self, ticket: Ticket, client: Client, fields: Fields, receive: Receive, events: "EventStream"
+        self, ticket: Ticket, client: Client, fields: Fields, receive: Receive, events: EventStream
     ) -> Response | None:
         async def cancel_on_leaving() -> None:
             while (await receive())["type"] != "http.disconnect":

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable
-from typing import TypeVar
 
 from starlette.types import Message, Scope
 
@@ -14,7 +13,6 @@ from .settings import IDLE_SECONDS
 LEAST_RATE = 1000  # bytes a second; what comes more slowly is a stall
 CHECK_SECONDS = 0.5
 
-T = TypeVar("T")
 Addresses = tuple[object, object]  # of a connection's two ends: the server's, then the client's
 
 
@@ -31,7 +29,7 @@ class Lag:
         """0 unless the server is waiting now."""
         return max(0, self._before + time.monotonic() - self._since)
 
-    async def wait(self, transfer: Awaitable[T]) -> T:
+    async def wait[T](self, transfer: Awaitable[T]) -> T:
         task, self._since = asyncio.ensure_future(transfer), time.monotonic()
         try:
             while not task.done():

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from starlette.datastructures import FormData, ImmutableMultiDict, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -82,11 +82,11 @@ class Fields:
     def text(self, name: str) -> str | None:
         return next(reversed(self.texts(name)), None)
 
-    def choices(self, name: str, allowed: Collection[str]) -> list[str]:
+    def choices[Choice: str](self, name: str, allowed: Collection[Choice]) -> list[Choice]:
         for value in (values := self.texts(name)):
             if value not in allowed:
                 raise invalid(name, value, f"one of {', '.join(allowed)}")
-        return values
+        return cast(list[Choice], values)
 
     def choice(self, name: str, allowed: Collection[str], default: str) -> str:
         return [default, *self.choices(name, allowed)][-1]

@@ -11,7 +11,7 @@ from starlette.datastructures import ImmutableMultiDict
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from ..audio import SAMPLE_RATE
-from ..formats import FORMATS, render, to_json
+from ..formats import FORMATS, Format, render, to_json
 from ..pipeline.stream import LONGEST_STEP, Stream
 from ..transcript import Progress, Segment, Transcript, Update, Word
 from .calls import Call, Event, request_options
@@ -31,7 +31,7 @@ CLOSE_CODES = {200: 1000, 500: 1011, 503: 1013}
 REFUSED = 1008
 
 
-def done(transcript: Transcript, formats: Sequence[str]) -> Event:
+def done(transcript: Transcript, formats: Sequence[Format]) -> Event:
     files = {format: render(transcript, format) for format in formats}
     return {"type": "done", "transcript": json.loads(to_json(transcript)), "files": files}
 
@@ -138,7 +138,7 @@ class LiveSession:
     async def send(self, event: Event) -> None:
         try:
             await self.client.send(self.socket.send_json(event))
-        except (WebSocketDisconnect, RuntimeError):  # it has closed meanwhile
+        except WebSocketDisconnect, RuntimeError:  # it has closed meanwhile
             raise Cancelled from None
 
     async def receive(self) -> None:

@@ -4,11 +4,11 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from starlette.responses import JSONResponse, Response
 
-from ..formats import render
+from ..formats import Format, render
 from ..options import TranscribeOptions
 from ..text.languages import LANGUAGE_NAMES
 from ..transcript import Progress, Segment, Transcript, Word, joined
@@ -64,7 +64,7 @@ def answer(call: Call, options: TranscribeOptions) -> Response | None:
     if format == "text":
         return Response(transcript.text + "\n", media_type="text/plain")
     if format in SUBTITLE_TYPES:
-        return Response(render(transcript, format), media_type=SUBTITLE_TYPES[format])
+        return Response(render(transcript, cast(Format, format)), media_type=SUBTITLE_TYPES[format])
     if format == "verbose_json":
         summary = verbose(transcript, options, "word" in granularities)
     return JSONResponse(summary | {"usage": {"type": "duration", "seconds": math.ceil(transcript.duration)}})

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 import av
 import numpy as np
 
+from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..audio.samples import BLOCK_SAMPLES, Gap, mono
-from ..arrays import Array
 from .calls import Call, Upload
 
 BIT_RATE = 40_000  # which makes each frame 180 bytes, with no padding

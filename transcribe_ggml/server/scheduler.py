@@ -34,7 +34,7 @@ class Scheduler:
         self.holder: Ticket | None = None
         self.lanes_due = [0.0] * (len(LANES) + 1)  # so that many long requests together take no more than one
 
-    def next(self) -> "Ticket | None":
+    def next(self) -> Ticket | None:
         if self.holder:
             return None
         taken = {ticket.lane for ticket in self.waiting if ticket.in_batch}

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 from ..options import TranscribeOptions
 from .clients import Client
@@ -13,8 +12,6 @@ from .metrics import Metrics
 from .pool import ModelPool
 from .scheduler import Scheduler, Ticket
 from .settings import BUSY_IDLE_SECONDS, Settings
-
-T = TypeVar("T")
 
 
 class Service:
@@ -48,7 +45,7 @@ class Service:
             ticket.cancel()
             del self.requests[ticket]
 
-    def start(self, function: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+    def start[T](self, function: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
 
     def check_length(self, seconds: float) -> None:

@@ -178,7 +178,7 @@ class Copies:
             chosen = merged(chain(*changes.values()))
         except Conflict as conflict:
             old = base[min(x.start for x in conflict.edits) : max(x.stop for x in conflict.edits)]
-            first, second = (f"{quoted(edit.tokens)} in the {edit.variant}" for edit in conflict.edits)
+            first, second = (f"{quoted(edit.tokens)} in the {edit.side}" for edit in conflict.edits)
             place = self.place(homes[conflict.edits[1].start])
             raise CorrectionError(f"{place}, {quoted(old)} became {first} but {second}; make them agree") from None
         chosen = self.without_deleted_segments(chosen, original)
@@ -191,7 +191,7 @@ class Copies:
         missing = {original.ends[i]: self.written[i] for i in self.guessed - set(self.ids) if self.written}
         kept, breaks = [], set(original.ends)
         for edit in changes:
-            if edit.variant == TEXT and edit.start == edit.stop and edit.start in breaks:
+            if edit.side == TEXT and edit.start == edit.stop and edit.start in breaks:
                 if (written := missing.get(edit.start)) and len(edit.tokens) >= max(2, written.tokens / 2):
                     raise CorrectionError(
                         f"the segment at {written.start:.2f} s was deleted, but corrected to {quoted(edit.tokens)} in "
@@ -213,7 +213,7 @@ class Copies:
                 "%s, nothing tells which was corrected, so %s in the %s overrules %s in the words%s",
                 self.place(original.homes[edit.start]),
                 quoted(edit.tokens),
-                edit.variant,
+                edit.side,
                 quoted(original.tokens[edit.start : edit.stop]),
                 others,
             )
@@ -225,10 +225,10 @@ class Copies:
         for edit in [*changes, Edit(size, size, [], side=SEGMENTS)]:
             for token, last in zip(original.tokens[done : edit.start], original.homes[done : edit.start], strict=True):
                 result[last].append(token)
-            if edit.variant == TEXT:
+            if edit.side == TEXT:
                 places = homes_of_new_text(edit, original, last)
             else:
-                places = self.owners[edit.variant][edit.position : edit.position + len(edit.tokens)]
+                places = self.owners[edit.side][edit.position : edit.position + len(edit.tokens)]
             for token, last in zip(edit.tokens, places, strict=True):
                 result[last].append(token)
             done = edit.stop

@@ -18,9 +18,9 @@ class Edit(NamedTuple):
     position: int = 0  # of those, in the edited list
     side: str = ""  # which list that is
 
-    def covers(self, other: "Edit") -> bool:
+    def covers(self, other: Edit) -> bool:
         """Whether it makes the `other` edit, and perhaps more before or after that."""
-        if self.variant == other.variant or not self.start <= other.start <= other.stop <= self.stop:
+        if self.side == other.side or not self.start <= other.start <= other.stop <= self.stop:
             return False
         if not other.tokens:
             return not self.tokens
@@ -46,10 +46,10 @@ class Change(NamedTuple):
     first: int  # in the new one
     last: int
 
-    def shifted(self, by: int) -> "Change":
+    def shifted(self, by: int) -> Change:
         return Change(*(index + by for index in self))
 
-    def joined(self, following: "Change") -> "Change":
+    def joined(self, following: Change) -> Change:
         return self._replace(stop=following.stop, last=following.last)
 
 
@@ -142,7 +142,7 @@ def merged(changes: Iterable[Edit]) -> list[Edit]:
             continue
         while kept and edit.covers(kept[-1]):
             kept.pop()
-        if kept and (edit.start < kept[-1].stop or edit[:2] == kept[-1][:2]) and edit.variant != kept[-1].variant:
+        if kept and (edit.start < kept[-1].stop or edit[:2] == kept[-1][:2]) and edit.side != kept[-1].side:
             raise Conflict(kept[-1], edit)
         kept.append(edit)
     return kept

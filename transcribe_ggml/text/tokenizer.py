@@ -57,7 +57,7 @@ class Tokenizer:
         return {self.token_bytes(token): token for token in ranked}
 
     @cached_property
-    def _encoder(self) -> "tokenizers.Tokenizer":
+    def _encoder(self) -> tokenizers.Tokenizer:
         """It lacks the control tokens, so that no text gives one."""
         from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 

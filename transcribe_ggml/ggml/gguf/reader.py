@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from ...errors import ModelError
 from .. import quants
 from ..graph.convolution import Pointwise
-from .mapped import MappedFile
-from ..native import Pointer, ffi, lib, text
 from ..graph.tensor import Constant
+from ..native import Pointer, ffi, lib, text
+from .mapped import MappedFile
 
 MAGIC = b"GGUF"
 C_TYPES = {

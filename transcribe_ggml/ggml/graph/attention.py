@@ -1,12 +1,11 @@
 """Attention as one operation, so that a backend can choose its form."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import GraphError
-from .ops import is_positive, pad, require_shape, softmax
+from .ops import is_positive, require_shape
 from .tensor import Tensor, constant
 
 # Finite, because a row masked with -inf throughout gives NaN, and small enough that two of it fit F16.
@@ -66,5 +65,3 @@ def attention(
 def within(lengths: Tensor, frames: int) -> Tensor:
     """[batch, frames]: 1 before each length, then 0."""
     return is_positive(lengths[:, None] - constant(np.arange(frames)))
-
-

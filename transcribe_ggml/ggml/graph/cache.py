@@ -1,6 +1,5 @@
 """Keys and values that stay on the device, and attention over them."""
 
-
 from collections.abc import Hashable
 
 from ...errors import GraphError

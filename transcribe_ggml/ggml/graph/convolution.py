@@ -1,7 +1,7 @@
 """Depthwise convolution as one operation, so that a backend can choose its form."""
 
 from ...errors import GraphError
-from .ops import linear, pad, require_shape
+from .ops import require_shape
 from .tensor import Constant, Tensor
 
 
@@ -27,5 +27,3 @@ def depthwise_conv(
     require_shape("depthwise_conv", "bias", bias, channels)
     extent = ((n + sum(padding) - size) // stride + 1 for n, size in zip(x.shape[1:-1], taps, strict=True))
     return Tensor("depthwise_conv", (x.shape[0], *extent, channels), (x, kernel, bias), stride, padding)
-
-

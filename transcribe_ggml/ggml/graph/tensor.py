@@ -1,6 +1,5 @@
 """Tensors are nodes of an expression graph. Nothing native happens until a backend runs them."""
 
-
 import itertools
 import math
 import operator
@@ -11,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...arrays import Array
 from ...errors import GraphError
 from .. import quants
-from ...arrays import Array
 
 Shape = tuple[int, ...]
 Index = int | slice | EllipsisType | None
@@ -134,7 +133,7 @@ class Tensor:
                 continue
             try:
                 chosen = range(self.shape[len(ranges)])[item]  # type: ignore[index]
-            except (IndexError, TypeError, ValueError):
+            except IndexError, TypeError, ValueError:
                 raise GraphError(f"cannot index {self} with {index}") from None
             if isinstance(chosen, range):
                 shape.append(len(chosen))

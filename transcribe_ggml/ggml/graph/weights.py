@@ -1,15 +1,11 @@
 """A model's tensors, reached by the parts of their names: `w.blocks[3].attn.q.weight`."""
 
-
 from collections.abc import Callable, Hashable, Mapping
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from ...errors import GraphError
 from .tensor import Constant
-
-Options = ParamSpec("Options")
-Derived = TypeVar("Derived")
 
 
 class Weights:
@@ -51,7 +47,7 @@ class Weights:
         return self._tensors.get(self._prefix + "bias")
 
 
-def derived(
+def derived[**Options, Derived](
     function: Callable[Concatenate[Weights, Options], Derived],
 ) -> Callable[Concatenate[Weights, Options], Derived]:
     """Computes a function of weights once, and keeps the result as long as they live."""

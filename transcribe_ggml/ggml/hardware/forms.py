@@ -1,6 +1,5 @@
 """Which of ggml's own operations do a job that it can do in several ways."""
 
-import re
 from dataclasses import dataclass, fields, replace
 from typing import Literal, get_args
 

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..graph.tensor import Resident, Shape, Tensor, Variable, in_order
 from ..hardware.device import Device
 from ..hardware.forms import Forms
-from ..native import TENSOR_BYTES, TYPES, Pointer, ggml_shape, lib, new_context
 from ..hardware.tuning import tuning_for
-from ..graph.tensor import Resident, Shape, Tensor, Variable, in_order
+from ..native import TENSOR_BYTES, TYPES, Pointer, ggml_shape, lib, new_context
 
 NODES_PER_CONTEXT = 256
 FLOAT_BYTES = 4

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..native import lib
 from ..graph.tensor import Tensor
+from ..native import lib
 
 ACTIVATIONS = {name: getattr(lib, f"TG_{name.upper()}") for name in ("relu", "silu", "gelu", "sigmoid", "tanh", "glu")}
 # What each kernel can add, in the order in which it does so. Each step has a rank, and follows only a lower one.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ..native import Pointer, ffi, lib
 from ..graph.tensor import Constant, Precomputed, Tensor, in_order
+from ..native import Pointer, ffi, lib
 
 VERSION = 2  # raise it whenever the same weights would pack to other bytes
 

@@ -4,14 +4,13 @@ from typing import Any
 
 from ..graph import ops
 from ..graph.attention import MASK_FLOOR
-from .composite import flash_attention, key_mask, plain_attention, stock_attention
 from ..graph.cache import Cache, cache_of
 from ..graph.convolution import Pointwise
-from .composite import stock_conv
-from ..hardware.forms import FLASH_WIDTHS
-from .base import FLOAT_BYTES, Lowering
-from ..native import Pointer, ffi, ggml_shape, lib
 from ..graph.tensor import Constant, Tensor, constant
+from ..hardware.forms import FLASH_WIDTHS
+from ..native import Pointer, ffi, ggml_shape, lib
+from .base import FLOAT_BYTES, Lowering
+from .composite import flash_attention, key_mask, plain_attention, stock_attention, stock_conv
 
 MANY_ROWS = 64  # with fewer, a product waits for its weights, and so the smallest are the fastest
 MANY_KEYS = 1024  # from which plain attention's scores outgrow a CPU's caches

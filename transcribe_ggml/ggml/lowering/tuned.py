@@ -1,6 +1,5 @@
 """Lowers tensors to our own CPU kernels, fusing each with its neighbours, and to ggml's operations where none fits."""
 
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,14 +7,14 @@ from typing import Any
 
 from ..graph.cache import Cache, cache_of
 from ..graph.convolution import Pointwise
+from ..graph.tensor import Constant, Shape, Tensor, constant
 from ..hardware.device import Device
 from ..hardware.forms import Forms
-from .fusion import ACTIVATIONS, Fusion, fuse
-from .base import FLOAT_BYTES
 from ..native import Pointer, ffi, ggml_shape, lib
+from .base import FLOAT_BYTES
+from .fusion import ACTIVATIONS, Fusion, fuse
 from .packing import kernels_for, pack, shift_of
 from .stock import StockLowering
-from ..graph.tensor import Constant, Shape, Tensor, constant
 
 ALL_THREADS = -1
 

@@ -13,21 +13,21 @@ from typing import Any, Literal, get_args, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...arrays import Array
 from ...errors import DeviceError, GraphError
-from ..hardware import cpus
+from ..gguf.mapped import MappedFile
 from ..graph import taps
+from ..graph.tensor import Constant, Precomputed, Resident, Shape, Tensor
+from ..hardware import cpus
 from ..hardware.device import Device, cpu, free_and_total_memory, native_device
 from ..hardware.forms import Forms
-from ..gguf.mapped import MappedFile
-from .memory import DeviceMemory, HostMemory, Placed, converted
-from ...arrays import Array
-from ..native import Pointer, ffi, lib, text
-from ..lowering.packing import kernels_for
-from .profile import Profile
-from ..lowering.stock import StockLowering
-from ..graph.tensor import Constant, Precomputed, Resident, Shape, Tensor
 from ..hardware.tuning import tuning_for
+from ..lowering.packing import kernels_for
+from ..lowering.stock import StockLowering
 from ..lowering.tuned import TunedLowering
+from ..native import Pointer, ffi, lib, text
+from .memory import DeviceMemory, HostMemory, Placed, converted
+from .profile import Profile
 
 Kernels = Literal["tuned", "stock"]
 KERNELS = get_args(Kernels)
@@ -178,7 +178,8 @@ class Backend:
         if self._traced is not None:
             returned = function(*(Tensor("input", np.shape(array)) for array in arrays))
             self._traced += (results := [returned] if isinstance(returned, Tensor) else returned)
-            return np.zeros(returned.shape) if isinstance(returned, Tensor) else tuple(np.zeros(x.shape) for x in results)
+            zeros = tuple(np.zeros(x.shape) for x in results)
+            return zeros[0] if isinstance(returned, Tensor) else zeros
         if self._process != os.getpid():  # a fork leaves the workers behind
             if self.device.is_gpu:
                 raise DeviceError(f"{self.device.name} does not survive a fork; start processes with 'spawn'")

@@ -14,9 +14,9 @@ from xxhash import xxh3_64_hexdigest
 from ...errors import DeviceError
 from ...files import atomic, cache_folder
 from ..hardware import cpus
-from . import selfcheck
 from ..hardware.device import GPU_KINDS, Device, cpu, free_and_total_memory, gpus, module, module_path, native_device
 from ..hardware.tuning import tuning_for
+from . import selfcheck
 
 WORKING_BYTES = 1 << 30  # beside the weights, for a minute of audio
 DEVICE_FILES = ("dri/renderD*", "nvidia[0-9]*", "dxg", "mali*", "kgsl*")

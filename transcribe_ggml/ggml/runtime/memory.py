@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import quants
-from ..native import TENSOR_BYTES, TYPES, Pointer, aligned_bytes, ffi, ggml_shape, lib, new_context
 from ...arrays import Array
+from .. import quants
 from ..graph.tensor import Constant, Shape
+from ..native import TENSOR_BYTES, TYPES, Pointer, aligned_bytes, ffi, ggml_shape, lib, new_context
 
 # Our GPU builds have kernels for these. Weights of any other type are widened to F16.
 GPU_TYPES = ("f32", "f16", "bf16", "q8_0", "q6_k", "q5_k", "q4_k", "q5_1", "q5_0", "q4_1", "q4_0")

@@ -9,11 +9,11 @@ import numpy as np
 
 from ..graph import ops
 from ..graph.attention import Span, attention, within
-from .backend import Backend
 from ..graph.cache import ROUND_SLOTS, Cache, attend
 from ..graph.convolution import depthwise_conv
-from ..hardware.device import Device, gpus
 from ..graph.tensor import Tensor, constant
+from ..hardware.device import Device, gpus
+from .backend import Backend
 
 TOLERANCE = 0.03  # relative; rounding to int8 or bf16 costs under a third of it
 FRAMES, WIDTH, OUTPUTS, HEADS = 100, 256, 96, 4  # a driver may be right on whole tiles, and wrong at their edges
