@@ -98,7 +98,7 @@ def test_the_reference_is_current():
     assert REFERENCE["PAGE"].read_text("utf-8") == REFERENCE["page"](), "run scripts/reference.py"
 
 
-@pytest.mark.parametrize(("name", "value"), REFERENCE["public"](), ids=lambda x: x if isinstance(x, str) else "")
+@pytest.mark.parametrize(("name", "value"), [*REFERENCE["public"]()], ids=lambda x: x if isinstance(x, str) else "")
 def test_a_public_name_explains_each_argument(name, value):
     explained = re.findall(r"^    \**(\w+): ", inspect.getdoc(value), re.M)
     assert {parameter.name for parameter in REFERENCE["parameters"](value)} <= set(explained)
