@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
+from transcribe_ggml.checkpoints import hub  # noqa: F401  (it bounds the timeout of the tests' own downloads too)
 from transcribe_ggml.families.base import Options
 from transcribe_ggml.files import CACHE_VARIABLE
 from transcribe_ggml.ggml.hardware import cpus

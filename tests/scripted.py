@@ -37,8 +37,19 @@ def results(model, recordings, options, progress):
         yield CALL
 
 
+class Run:
+    def __init__(self, *arguments):
+        self.results = results(*arguments)
+
+    def __iter__(self):
+        return self.results
+
+    def all(self):
+        return list(self)
+
+
 def pipeline():
-    return mock.patch.multiple(tg.Model, _run=results, _all=lambda *arguments: list(results(*arguments)))
+    return mock.patch.object(tg.Model, "_run", lambda *arguments: Run(*arguments))
 
 
 if __name__ == "__main__":

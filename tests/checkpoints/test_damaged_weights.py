@@ -5,7 +5,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-from importlib import resources
 from pathlib import Path
 from unittest import mock
 
@@ -13,7 +12,7 @@ import gguf
 import numpy as np
 import pytest
 import transcribe_cpp
-from conftest import TUNED
+from conftest import TUNED, run
 from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,7 +25,7 @@ from transcribe_ggml.checkpoints.quantize import QUANTS
 from transcribe_ggml.checkpoints.verify import DIGESTS_KEY, SHORTEST_HOLE, SLACK, has_hole
 from transcribe_ggml.files import CACHE_VARIABLE
 from transcribe_ggml.ggml import KERNELS, GgufHeader
-from transcribe_ggml.nn.silero import Vad
+from transcribe_ggml.nn import silero
 
 pytestmark = pytest.mark.usefixtures("cache")
 MATRIX = "enc.blocks.1.ff1.linear1.weight"
@@ -116,7 +115,8 @@ def test_rows_of_zeros_are_no_damage(tiny_folder, tmp_path, quant):
     tensors["encoder.out.weight"][-60:] = 0
     save_file(tensors, folder / "model.safetensors")
     tg.convert(folder, tmp_path / "ours.gguf", quant)
-    assert text_of(rewritten(tmp_path / "ours.gguf", tmp_path / "plain.gguf", removed=[DIGESTS_KEY]))
+    plain = rewritten(tmp_path / "ours.gguf", tmp_path / "plain.gguf", removed=[DIGESTS_KEY])
+    np.testing.assert_array_equal(*(run(tg.load(path), CLIP)[0]["logits"] for path in (plain, tmp_path / "ours.gguf")))
 
 
 @given(st.integers(100, 2000), st.integers(0, 50), st.integers(0, 2000), st.integers(0, 150))
@@ -179,11 +179,11 @@ def test_damaged_records_do_no_harm(cache):
 
 
 def test_a_damaged_vad_is_refused(tmp_path, monkeypatch):
-    path = Path(shutil.copy(resources.files("_transcribe_ggml") / "silero_vad_16k.safetensors", tmp_path))
+    path = Path(shutil.copy(silero.WEIGHTS_FILE, tmp_path))
     flip(path, 500_000)
-    monkeypatch.setattr(resources, "files", lambda _: tmp_path)
+    monkeypatch.setattr(silero, "WEIGHTS_FILE", path)
     with pytest.raises(tg.ModelError, match=r"silero_vad_16k\.safetensors is damaged"):
-        Vad()(CLIP)
+        tg.load(RELEASED)
 
 
 def test_a_damaged_download_of_the_build_is_fetched_again(monkeypatch):

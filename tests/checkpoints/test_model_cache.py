@@ -101,8 +101,6 @@ def test_without_any_cache_a_model_runs_from_memory(system, tiny_folder, tiny, t
     expected = text_of(tiny)
     monkeypatch.setenv(CACHE_VARIABLE, f"{os.devnull}/cache")
     monkeypatch.setattr("transcribe_ggml.checkpoints.cache.sys", mock.Mock(platform=system))
-    if system != "linux":
-        monkeypatch.delattr(os, "memfd_create", raising=False)
     assert text_of(tiny_folder) == expected
     assert text_of(RELEASED) == text_of(RELEASED, kernels="stock") == TEXT
     assert caplog.text.count("prepared in memory") == 3

@@ -21,7 +21,7 @@ from transcribe_ggml.console.process import interruptible
 PROGRAMS = {
     "ours": shlex.join(COMMAND),
     **{
-        name: shlex.join([sys.executable, "-c", f"from transcribe_ggml.cli.{name} import main; exit(main())"])
+        name: shlex.join([sys.executable, "-c", f"from transcribe_ggml.compat.{name} import main; exit(main())"])
         for name in ("whisper_cli", "whisper_server")
     },
 }

@@ -23,7 +23,7 @@ from transcribe_ggml.compat.parameters import Parameters
 from transcribe_ggml.compat.pywhispercpp import constants, utils
 from transcribe_ggml.compat.pywhispercpp.model import Model, Segment
 from transcribe_ggml.compat.run import transcribe
-from transcribe_ggml.compat.segments import Token, WhisperSegment, wrapped
+from transcribe_ggml.compat.segments import WhisperSegment, WhisperToken, wrapped
 from transcribe_ggml.compat.whisper_cli import FLAGS
 from transcribe_ggml.errors import ParameterError
 
@@ -105,7 +105,7 @@ def test_the_louder_channel_is_the_speaker(granite):
 
 
 def test_text_stays_text_in_every_format():
-    segments = [WhisperSegment((Token(0, text, 0, 366_101, 1),)) for text in ('=1+"2"', " <b> R&D --> 会")]
+    segments = [WhisperSegment((WhisperToken(0, text, 0, 366_101, 1),)) for text in ('=1+"2"', " <b> R&D --> 会")]
     assert [row[2] for row in csv.reader(io.StringIO(outputs.to_csv(segments)))][1:] == [' =1+"2"', " <b> R&D --> 会"]
     assert outputs.to_vtt(segments).endswith("00:00:00.000 --> 01:01:01.010\n &lt;b> R&D --&gt; 会\n\n")
     assert "<b>" not in outputs.to_srt(segments) and outputs.to_srt(segments).count("-->") == 2

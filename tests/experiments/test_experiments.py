@@ -14,6 +14,7 @@ from references import FAMILIES, Granite5, Whisper
 from speech import SENTENCES, babble, save, speak
 
 import transcribe_ggml as tg
+from transcribe_ggml.checkpoints.verify import digest_entry
 from transcribe_ggml.cli import main
 from transcribe_ggml.experiments import report
 from transcribe_ggml.experiments.layers import first_to_diverge
@@ -26,13 +27,14 @@ ONCE = {"repeats": 1, "decoding": tg.Decoding(temperature_step=0)}
 
 
 def with_a_fault(folder, tmp_path, tensor, change):
-    """An F32 GGUF file, and a copy with one tensor changed."""
+    """An F32 GGUF file, and a copy with one tensor changed, whose digest follows it."""
     good, bad = tmp_path / "good.gguf", tmp_path / "bad.gguf"
     tg.convert(folder, good, "f32")
     reader = gguf.GGUFReader(shutil.copy(good, bad), "r+")
     (values,) = (x.data for x in reader.tensors if x.name == tensor)
+    old = digest_entry(tensor, "f32", values)
     values[:] = change(values)
-    reader.data.flush()
+    bad.write_bytes(bytes(reader.data).replace(old.encode(), digest_entry(tensor, "f32", values).encode()))
     return good, bad
 
 
@@ -47,7 +49,7 @@ def clip(tmp_path_factory):
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
-def test_equal_sides_do_not_differ(family, built):
+def test_equal_variants_do_not_differ(family, built):
     result = tg.compare(CLIP, built(family).path, built(family).path, **ONCE)
     assert (result.differences, result.diverges, result.a.text) == ([], None, result.b.text)
     assert len(result.layers) > 3

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from hypothesis.extra import numpy as arrays
 
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
-from transcribe_ggml.ggml.runtime import backend as backend_module
 
 shapes = arrays.array_shapes(min_dims=1, max_dims=4, max_side=4)
 
@@ -146,17 +146,17 @@ def test_plans_stay_right_when_working_memory_grows():
         assert backend.run(ggml.relu, np.full(size, 3))[-1] == 3
 
 
-def test_the_plan_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(backend_module, "PLAN_CACHE_BYTES", 1_000_000)
+def test_the_plan_cache_is_bounded():
     backend = ggml.Backend()
+    backend.tuning = replace(backend.tuning, plan_cache_bytes=1_000_000)
     for size in range(200, 0, -1):
         backend.run(ggml.relu, np.ones(size))
     assert 1 < len(backend._plans) < 20
 
 
-def test_a_plans_own_constants_count_against_the_cache(monkeypatch):
-    monkeypatch.setattr(backend_module, "PLAN_CACHE_BYTES", 10_000_000)
+def test_a_plans_own_constants_count_against_the_cache():
     backend = ggml.Backend()
+    backend.tuning = replace(backend.tuning, plan_cache_bytes=10_000_000)
 
     def network(x):
         return x + ggml.constant(np.ones(1_000_000))[: x.size]

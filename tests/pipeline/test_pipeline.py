@@ -15,6 +15,7 @@ from speech import RATE, SENTENCES, babble, hiss, music, silence, speak
 import transcribe_ggml as tg
 from transcribe_ggml.audio.samples import Gap
 from transcribe_ggml.families.base import TOO_SHORT, Traits
+from transcribe_ggml.ggml.hardware.tuning import TUNINGS
 from transcribe_ggml.nn.silero import WINDOW, Vad
 from transcribe_ggml.pipeline.batching import batch_samples, batches
 from transcribe_ggml.pipeline.builder import TranscriptBuilder
@@ -100,7 +101,9 @@ def test_an_overlap_merge_loses_and_doubles_nothing_even_among_repeats(texts, se
 @pytest.mark.parametrize("name", ["cpu", "cuda:0"])
 @given(st.lists(st.integers(0, 70 * RATE)), st.booleans(), st.booleans())
 def test_every_clip_is_in_one_bounded_batch(name, sizes, pads, autoregressive):
-    backend = SimpleNamespace(device=tg.Device(name, "", 2**35), free_bytes=2**34)
+    backend = SimpleNamespace(
+        device=tg.Device(name, "", 2**35), free_bytes=2**34, tuning=TUNINGS[name.partition(":")[0]]
+    )
     family = SimpleNamespace(backend=backend, traits=Traits(pads_clips=pads, autoregressive=autoregressive))
     found = list(batches(sizes, family))
     assert sorted(index for batch in found for index in batch) == [

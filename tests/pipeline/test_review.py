@@ -14,6 +14,7 @@ from speech import RATE, babble, silence
 import transcribe_ggml as tg
 from transcribe_ggml.families.base import Options, Recognition, Traits
 from transcribe_ggml.families.generating import first_change, likeliest_language
+from transcribe_ggml.ggml.hardware.tuning import TUNINGS
 from transcribe_ggml.pipeline import review
 from transcribe_ggml.pipeline.builder import TranscriptBuilder
 from transcribe_ggml.pipeline.chunks import Chunk
@@ -109,8 +110,10 @@ def scripted(answer, vad):
         frames = ([round(50 * time) for time in answer(clip.size / RATE)] for clip in clips)
         return [Recognition([DecodedToken(0, frame, frame + 1, 0.9) for frame in own]) for own in frames]
 
-    backend = SimpleNamespace(device=tg.Device("cpu", "", 2**35), free_bytes=2**34, check_files=lambda: None)
-    tokenizer = SimpleNamespace(spelling=lambda _: b" word")
+    backend = SimpleNamespace(
+        device=tg.Device("cpu", "", 2**35), free_bytes=2**34, tuning=TUNINGS["cpu"], check_files=lambda: None
+    )
+    tokenizer = SimpleNamespace(token_bytes=lambda _: b" word")
     family = SimpleNamespace(traits=Traits(), backend=backend, tokenizer=tokenizer, frame_seconds=0.02)
     family.recognize = recognize
     return Recognizer(family, lambda samples: np.full(-(-samples.size // 512), vad), Options()), lengths

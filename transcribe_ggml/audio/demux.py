@@ -98,18 +98,18 @@ class Demuxer:
         part, declared = self.part, self._declared_end()
         ends = (((last.pts or last.dts or 0) + (last.duration or 0)) * last.time_base for last in self.last.values())
         short = max(ends, default=0) + NEAR < declared  # of every stream, since sound may end before the picture
-        reached = max(track.time for track in self.tracks)
-        if lost := part.lost_seconds + part.lost_ratio * reached:
-            yield reached, reached + lost, "bytes are missing or hold no sound"
+        decoded_to = max(track.time for track in self.tracks)
+        if lost := part.lost_seconds + part.lost_ratio * decoded_to:
+            yield decoded_to, decoded_to + lost, "bytes are missing or hold no sound"
             return
         reached = max((last.pos or 0 for last in self.last.values()), default=0)
         empty = not self.last and (self.container.duration or part.file.position > LONGEST_EMPTY_FILE)
         if empty or (not declared and reached < part.last_data):
-            yield reached, reached, "FFmpeg finds no more packets"
+            yield decoded_to, decoded_to, "FFmpeg finds no more packets"
             return
         for track in [track for track in self.tracks if track.seconds] or self.tracks:
             own = stream_end(track.stream) if declared else 0
-            start = track.time if own else reached
+            start = track.time if own else decoded_to
             missing = (min(own, declared + self.origins[0]) if own else declared) - track.origin - start
             if declared and missing < 2 * JITTER:
                 continue

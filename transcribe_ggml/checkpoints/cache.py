@@ -4,9 +4,9 @@ Each model has a folder. A file in it is named VERSION-DIGEST.KIND, where VERSIO
 depend on, and DIGEST for the bytes. No name depends on a path or a time, so a cache can be copied anywhere.
 """
 
+import ctypes
 import json
 import logging
-import os
 import platform
 import re
 import sys
@@ -21,6 +21,7 @@ from ..ggml import GgufFile, MappedFile
 from .digests import content_digest, digest, file_digest
 
 HEX = "[0-9a-f]" * 16
+MFD_CLOEXEC = 1
 HUGE_PAGE = 2 << 20  # a file that is written and read in whole ones is mapped in 1 ms, and not 50
 
 log = logging.getLogger(__name__)
@@ -156,8 +157,11 @@ class CachedGguf(GgufFile):
 @contextmanager
 def memory_file() -> Iterator[Path]:
     """A path to write and to map; the mapping outlives it. Only Linux has files without a folder."""
-    if hasattr(os, "memfd_create"):
-        with FileIO(os.memfd_create("transcribe-ggml")) as file:
+    if sys.platform == "linux":
+        # Through libc, since the portable builds of Python, such as uv's, lack os.memfd_create.
+        if (descriptor := ctypes.CDLL(None).memfd_create(b"transcribe-ggml", MFD_CLOEXEC)) < 0:
+            raise OSError("no file can be made in memory")
+        with FileIO(descriptor) as file:
             yield Path(f"/proc/self/fd/{file.fileno()}")
     else:
         from tempfile import TemporaryDirectory

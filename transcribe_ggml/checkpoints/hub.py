@@ -16,6 +16,9 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from ..errors import ModelError
 
 SHA1, SHA256 = re.compile("[0-9a-f]{40}"), re.compile("[0-9a-f]{64}")
+LONGEST_TIMEOUT = 7 * 24 * 3600  # seconds; from 25 days, the HTTP client's wait for a connection overflows
+
+hub.constants.HF_HUB_ETAG_TIMEOUT = min(hub.constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
 
 log = logging.getLogger(__name__)
 

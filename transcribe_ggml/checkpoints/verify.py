@@ -14,6 +14,7 @@ from ..ggml import GgufHeader, quants
 DIGESTS_KEY = "transcribe_ggml.tensor_digests"  # strings of "NAME TYPE XXH3", which other readers ignore
 PAGE = 4096
 SHORTEST_HOLE, FEWEST_ROWS = 2 * PAGE, 4  # in bytes and in rows; a dead unit's row is zeros but for a few values
+SHORTEST_GAIN = 64  # of a norm, which no training leaves all zero
 SLACK = 32  # bytes of the next row that may be zero by chance
 CHECKED_BYTES = 1 << 20  # at a time
 # By a key's last word: sizes that a family allocates or loops by before any tensor's shape can contradict them.
@@ -69,7 +70,8 @@ def has_hole(values: Array) -> bool:
 
 def check_values(source: str, name: str, values: Array, dtype: str | None = None) -> None:
     """For a tensor that has no digest. With a `dtype`, `values` are the rows of bytes that ggml stores it as."""
-    if has_hole(values):
+    is_gain = values.ndim == 1 and name.endswith(".weight") and values.size >= SHORTEST_GAIN
+    if has_hole(values) or (is_gain and not values.any()):
         raise damaged(source, name, "has a long run of zeros")
     rows = values.reshape(-1, values.shape[-1])
     for part in np.array_split(rows, min(len(rows), 1 + rows.nbytes // CHECKED_BYTES)):
