@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scripted import CALL
 from serving import running
 from speech import SENTENCES, save, speak
 
@@ -51,9 +52,10 @@ def folder(tmp_path_factory, whisper_bin):
         save(speak(SENTENCES[3]), folder / name)
     for name in ("talk.txt", "said.txt"):
         (folder / name).write_text(SENTENCES[3])
+    (folder / "talk.json").write_text(tg.formats.render(CALL, "json"))
     (folder / "models").mkdir()
     for name in ("ggml-base.en.bin", "ggml-small.bin"):
-        (folder / "models" / name).symlink_to(shutil.copy(whisper_bin, folder / "models/tiny.bin"))
+        shutil.copy(whisper_bin, folder / "models" / name)
     return folder
 
 

@@ -158,7 +158,7 @@ def test_progress_events(server, expected):
 def names(tiny):
     """A list of thousands as a spreadsheet saves it, and the terms in it that change the text."""
     said = [word.text for word in tiny.transcribe(sentence()).words if word.text.isalpha()]
-    terms = [a.capitalize() + b.capitalize() for a, b in pairwise(said)]
+    terms = [f"{a} {b}".title() for a, b in pairwise(said)]
     others = [f"Zq{number}xj Vw{number}" for number in range(5000)]
     return "\ufeff# Names\r\n" + "; ".join(others) + "\r\n" + "\r\n".join(terms), [*others, *terms]
 

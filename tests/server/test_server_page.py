@@ -352,7 +352,7 @@ def long_mp3(tmp_path_factory):
 
 LISTEN = """(rate) => {
     const context = new AudioContext({ sampleRate: rate }), tap = context.createScriptProcessor(4096, 1, 1);
-    window.source_mask = [];
+    window.heard = [];
     tap.onaudioprocess = ({ inputBuffer }) => {
         for (const sample of inputBuffer.getChannelData(0)) if (heard.length || sample) heard.push(sample);
     };
@@ -469,7 +469,7 @@ def test_a_language_that_the_model_lacks_gets_a_message(user):
 
 def test_a_result_names_its_model_and_is_transcribed_again_with_names_as_in_a_file(user, tiny, tmp_path):
     plain = tiny.transcribe(sentence())
-    name = max(filter(str.isalpha, texts(plain)), key=len).title()
+    name = " ".join(texts(plain)[:2]).title()
     names = "\n".join(["# mine", *(f"Name{index}x" for index in range(1100)), f"Kowloon; {name}; Carpanedo"])
     (tmp_path / "names.txt").write_text(names, "utf-8")
     expected = tiny.transcribe(sentence(), vocabulary=tg.formats.read_vocabulary(tmp_path / "names.txt"))

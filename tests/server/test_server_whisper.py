@@ -172,9 +172,11 @@ def test_no_speech_prob_is_whispers(server, whisper_folder, whisper_bin):
     features = WhisperFeatureExtractor()(clip.samples, sampling_rate=16_000, return_tensors="pt")
     start, no_speech = torch.tensor([[50258]]), 50362
     expected = reference(**features, decoder_input_ids=start).logits[0, 0].softmax(-1)[no_speech].item()
+    exact, served = (tg.load(whisper_bin, quant=quant).transcribe(sentence(1)).segments[0] for quant in ("f32", None))
+    assert exact.no_speech == pytest.approx(expected, rel=0.01)
     for route in TRANSCRIPTIONS, "/inference":
         (segment,) = server.post(sentence(1), route, response_format="verbose_json").json()["segments"]
-        assert segment["no_speech_prob"] == pytest.approx(expected, rel=0.1)
+        assert segment["no_speech_prob"] == pytest.approx(served.no_speech)
 
 
 def test_silence_after_speech_gets_no_text(server):

@@ -81,8 +81,9 @@ class Files(ABC):
     def _joined_tokenizer(self) -> bytes:
         """A tokenizer.json from the files that transformers' slow byte-level tokenizers save in its place."""
         merges = self.read("merges.txt").decode().removeprefix("#version: 0.2").split("\n")
-        model = {"vocab": json.loads(self.read("vocab.json")), "merges": [pair.strip() for pair in merges if pair]}
-        added = json.loads(self.read("added_tokens.json")).items()
+        pieces = json.loads(self.read("vocab.json"))
+        model = {"vocab": pieces, "merges": [pair.strip() for pair in merges if pair]}
+        added = [*json.loads(self.read("added_tokens.json")).items(), *(x for x in pieces.items() if x[0][:2] == "<|")]
         tokens = [{"id": index, "content": piece, "special": not piece[2:3].isdigit()} for piece, index in added]
         return json.dumps({"added_tokens": tokens, "model": model, "decoder": {"type": "ByteLevel"}}).encode()
 

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 
 import numpy as np
 from starlette.datastructures import ImmutableMultiDict
@@ -49,9 +50,11 @@ def transcribe(call: Call) -> None:
     def report(progress: Progress) -> None:
         total = progress.total and max(progress.total, progress.done)
         segments, damage = as_json(progress.segments), [span for span in upload.damage if span[0] <= progress.done]
+        for segment in segments:
+            segment["id"] = next(ids)
         call.emit({"type": "progress", "done": progress.done, "total": total, "segments": segments, "damage": damage})
 
-    fields = call.fields
+    fields, ids = call.fields, count()
     formats, options = fields.choices("formats", FORMATS), request_options(call.service, fields)
     call.upload = upload = PlayedUpload(call) if fields.flag("playback") else call.open_upload()
     call.emit(done(call.transcribe(options, report, upload), formats))
