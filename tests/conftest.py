@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -10,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import transcribe_ggml as tg
 from transcribe_ggml import ggml
-from transcribe_ggml.checkpoints import hub  # noqa: F401  (it bounds the timeout of the tests' own downloads too)
+from transcribe_ggml.checkpoints import hub
 from transcribe_ggml.families.base import Options
 from transcribe_ggml.files import CACHE_VARIABLE
 from transcribe_ggml.ggml.hardware import cpus
@@ -24,15 +25,64 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+DOWNLOADING = {"granite", "base", "whisper_folder"}  # fixtures
+ALL_CORES = sorted(cpus.allowed())
 TUNED = [name for name in instruction_sets() if packing.kernels_for(name)]  # the fastest first
 OTHER_FORMS = ggml.Forms(attention="flash", pointwise="im2col", depthwise="im2col", subsampling="im2col")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if DOWNLOADING & {*item.fixturenames}:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def quick_tests_stay_off_the_hub(request, monkeypatch, tmp_path_factory):
+    if not request.node.get_closest_marker("slow"):
+        for name, value in {
+            "HF_HUB_OFFLINE": True,
+            "HF_HUB_CACHE": str(tmp_path_factory.getbasetemp() / "hub"),
+        }.items():
+            monkeypatch.setenv(name, str(value))
+            monkeypatch.setattr(hub.hub.constants, name, value)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cores():
+    """ggml's threads spin, so pytest-xdist's workers must not share a core."""
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        count = int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        os.sched_setaffinity(0, ALL_CORES[int(worker.removeprefix("gw")) :: count] or ALL_CORES)
+
+
+@pytest.fixture
+def all_cores():
+    """For a test of several threads."""
+    with on_all_cores():
+        yield
+
+
+@contextmanager
+def on_all_cores():
+    """Threads that start here keep them."""
+    pin, own = getattr(os, "sched_setaffinity", lambda *_: None), cpus.allowed()
+    pin(0, ALL_CORES)
+    try:
+        yield
+    finally:
+        pin(0, own)
 
 
 def backend_on(instruction_set, kernels, threads=None, forms=None):
     if instruction_set not in instruction_sets():
         pytest.skip(f"this CPU lacks {instruction_set}")
-    with mock.patch.dict(os.environ, {ISA_VARIABLE: instruction_set}), mock.patch.object(cpus, "usable", lambda: 64):
-        return ggml.Backend(threads=threads or min(2, len(cpus.allowed())), kernels=kernels, forms=forms)
+    isa, usable = (
+        mock.patch.dict(os.environ, {ISA_VARIABLE: instruction_set}),
+        mock.patch.object(cpus, "usable", lambda: 64),
+    )
+    with isa, usable, on_all_cores():
+        return ggml.Backend(threads=threads or min(2, len(ALL_CORES)), kernels=kernels, forms=forms)
 
 
 @pytest.fixture(
@@ -50,7 +100,9 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def scratch_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """pytest-xdist's workers share it, so that each model is converted once."""
+    folder = tmp_path_factory.getbasetemp()
+    return (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache"
 
 
 @pytest.fixture(scope="session", autouse=True)

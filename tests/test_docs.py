@@ -53,6 +53,7 @@ def folder(tmp_path_factory, whisper_bin):
     for name in ("talk.txt", "said.txt"):
         (folder / name).write_text(SENTENCES[3])
     (folder / "talk.json").write_text(tg.formats.render(CALL, "json"))
+    (folder / "names.csv").write_text("Kowloon")
     (folder / "models").mkdir()
     for name in ("ggml-base.en.bin", "ggml-small.bin"):
         shutil.copy(whisper_bin, folder / "models" / name)

@@ -23,6 +23,7 @@ def resident_megabytes():
     return int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
+@pytest.mark.slow
 def test_five_threads_and_a_forked_child_give_the_serial_text(real):
     clips = [speak(sentence) for sentence in SENTENCES]
     serial = [real.transcribe(clip) for clip in clips]
@@ -34,6 +35,7 @@ def test_five_threads_and_a_forked_child_give_the_serial_text(real):
     assert results.get(timeout=60) == serial[0]
 
 
+@pytest.mark.slow
 def test_fresh_threads_and_a_thousand_lengths_leave_memory_flat(built):
     script = """
 import resource, sys, threading, numpy as np, transcribe_ggml as tg

@@ -98,6 +98,7 @@ def test_what_cannot_work_is_refused(job):
     assert job()[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "terminated"])
 def test_a_job_that_is_stopped_halfway_ends_with_every_transcript_once(tiny_gguf, tmp_path, stop):
     top, output = tmp_path / "in", tmp_path / "out"

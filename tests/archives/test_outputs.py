@@ -363,6 +363,7 @@ class Archive:
         return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", sorted({*range(4 * ROUNDS), 14, 38}))  # these two stop a job at a rare moment
 def test_a_mix_of_jobs_edits_moves_kills_and_a_full_disk(seed):
     archive = Archive(random := Random(seed))

@@ -13,6 +13,7 @@ OTHER_LAYOUT = " -ar 22050 -ac 2"
 MANY_LANGUAGES = "ts -metadata:s:a language=" + ",".join(["eng"] * 50)  # so that its table takes two packets
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second"),
     [

@@ -127,6 +127,7 @@ def test_a_first_run_without_network(cache, tmp_path):
     assert "the first run needs the network" in line
 
 
+@pytest.mark.slow
 def test_later_loads_need_no_network_and_no_heavy_imports(granite):
     script = (
         "import socket, sys; socket.socket = None\n"

@@ -50,6 +50,7 @@ def test_vocabulary_lists(tmp_path):
     fuzz("vocabulary", tmp_path / "terms.csv", 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "keys"),
     [

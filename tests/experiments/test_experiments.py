@@ -59,6 +59,7 @@ def test_equal_variants_do_not_differ(family, built):
     assert 2 * stages["total"] == pytest.approx(sum(stages.values()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "tensor", "layer"),
     [
@@ -95,6 +96,7 @@ def test_an_override_takes_effect(tiny_folder):
     assert report.labels(result) == ["attention=plain, kv_type=f32", "attention=flash, kv_type=f16"]
 
 
+@pytest.mark.slow
 def test_taps_take_no_more_memory_for_a_longer_recording(tiny_gguf, tmp_path):
     peaks = []
     for seconds in (2, 80, 200):

@@ -35,6 +35,7 @@ def test_every_tap_and_token_matches_the_reference(reference, seconds):
     assert seconds < 2 or len(set(tokens)) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernels", ggml.KERNELS)
 @pytest.mark.parametrize("quant", QUANTS)
 def test_each_quant_stays_near_the_reference(reference, quant, kernels):
@@ -55,6 +56,7 @@ def test_a_batch_of_unequal_lengths_equals_its_clips_alone(reference, quant, ker
         assert tokens[index] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quant", QUANTS)
 def test_transcribe_cpp_loads_our_gguf(reference, quant, tmp_path):
     path, samples = tmp_path / "model.gguf", babble(3)

@@ -22,6 +22,7 @@ from transcribe_ggml.families import generating
 from transcribe_ggml.families.whisper import non_speech_tokens
 from transcribe_ggml.text.detokenize import DecodedToken, detokenize
 
+pytestmark = pytest.mark.slow
 GERMAN = "Guten Morgen, ich möchte heute mit dem Zug nach Berlin fahren"
 
 

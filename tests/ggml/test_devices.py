@@ -169,6 +169,7 @@ def test_no_symbol_can_meet_another_ggml():
     assert not list(FOLDER.glob("libggml*"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
 @pytest.mark.parametrize(("cpu", "instruction_set"), [("Nehalem", "baseline"), ("Haswell", "avx2")])
 def test_older_cpus_transcribe(cpu, instruction_set, tiny_folder, tmp_path):

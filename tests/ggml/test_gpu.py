@@ -82,6 +82,7 @@ def test_other_forms_agree_with_the_cpu(gpu, built, family, quant, forms):
     check_against_the_cpu(gpu, built(family).path, quant, forms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["granite-5", "parakeet-v3", "whisper-tiny"])
 def test_real_weights_give_the_cpus_words(gpu, name):
     clip = speak(SENTENCES[0])[: 4 * RATE]

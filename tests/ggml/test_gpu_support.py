@@ -97,6 +97,7 @@ def refused(supports, device, path, forms=None):
     return lacking
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ANSWERS)
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
 def test_no_node_is_refused(supports, built, family, kind):

@@ -52,6 +52,7 @@ def steps(draw, shape):
     return draw(st.sampled_from(pairs + [(step, step) for step in both]))
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(st.data(), shapes)
 def test_chains_of_operations_match_numpy(cpu, data, shape):

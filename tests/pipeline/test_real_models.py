@@ -14,6 +14,7 @@ from transcribe_ggml.checkpoints.resolve import open_gguf
 from transcribe_ggml.ggml.hardware import cpus
 from transcribe_ggml.pipeline import chunks
 
+pytestmark = pytest.mark.slow
 SPEECH = SENTENCES[1]
 NAMES = "Please send the report to Katelyn and ask about the Kubernetes cluster"
 
