@@ -40,10 +40,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def quick_tests_stay_off_the_hub(request, monkeypatch, tmp_path_factory):
     if not request.node.get_closest_marker("slow"):
-        for name, value in {
-            "HF_HUB_OFFLINE": True,
-            "HF_HUB_CACHE": str(tmp_path_factory.getbasetemp() / "hub"),
-        }.items():
+        settings = {"HF_HUB_OFFLINE": True, "HF_HUB_CACHE": str(tmp_path_factory.getbasetemp() / "hub")}
+        for name, value in settings.items():
             monkeypatch.setenv(name, str(value))
             monkeypatch.setattr(hub.hub.constants, name, value)
 
@@ -77,11 +75,11 @@ def on_all_cores():
 def backend_on(instruction_set, kernels, threads=None, forms=None):
     if instruction_set not in instruction_sets():
         pytest.skip(f"this CPU lacks {instruction_set}")
-    isa, usable = (
+    with (
         mock.patch.dict(os.environ, {ISA_VARIABLE: instruction_set}),
         mock.patch.object(cpus, "usable", lambda: 64),
-    )
-    with isa, usable, on_all_cores():
+        on_all_cores(),
+    ):
         return ggml.Backend(threads=threads or min(2, len(ALL_CORES)), kernels=kernels, forms=forms)
 
 

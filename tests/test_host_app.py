@@ -24,8 +24,9 @@ def resident_megabytes():
 
 
 @pytest.mark.slow
-def test_five_threads_and_a_forked_child_give_the_serial_text(real):
-    clips = [speak(sentence) for sentence in SENTENCES]
+@pytest.mark.parametrize("name", ["granite-5", "parakeet-v3"])
+def test_five_threads_and_a_forked_child_give_the_serial_text(name, all_cores):
+    real, clips = tg.load(name), [speak(sentence) for sentence in SENTENCES]
     serial = [real.transcribe(clip) for clip in clips]
     with ThreadPoolExecutor(5) as pool:
         assert list(pool.map(real.transcribe, clips)) == serial
@@ -53,6 +54,7 @@ for index, length in enumerate([176_000, *rng.permutation(np.arange(16_000, 176_
     assert after - before < 20
 
 
+@pytest.mark.slow
 def test_closing_frees_the_model_at_once():
     gc.disable()
     try:

@@ -67,7 +67,7 @@ def native_devices(name: str) -> list[Pointer] | str:
     """Those of one module, or else why it has none."""
     if not module_path(name).exists():
         return f"it is not part of this build; install with -Ccmake.define.TRANSCRIBE_GGML_BACKENDS={name}"
-    if name == "cuda":  # from Hopper on, this lets a kernel start before the last has ended, and a decoder's then race
+    if name == "cuda":  # with kernels that overlap, a decoder's logits on an H100 were now and then wrong
         os.environ.setdefault("GGML_CUDA_PDL", "0")
     try:
         entry_point = ctypes.cast(module(name).ggml_backend_init, ctypes.c_void_p).value
