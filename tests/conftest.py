@@ -1,6 +1,5 @@
 import os
 import shutil
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -26,7 +25,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 DOWNLOADING = {"granite", "base", "whisper_folder"}  # fixtures
-ALL_CORES = sorted(cpus.allowed())
 TUNED = [name for name in instruction_sets() if packing.kernels_for(name)]  # the fastest first
 OTHER_FORMS = ggml.Forms(attention="flash", pointwise="im2col", depthwise="im2col", subsampling="im2col")
 
@@ -46,41 +44,11 @@ def quick_tests_stay_off_the_hub(request, monkeypatch, tmp_path_factory):
             monkeypatch.setattr(hub.hub.constants, name, value)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def own_cores():
-    """ggml's threads spin, so pytest-xdist's workers must not share a core."""
-    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
-        count = int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
-        os.sched_setaffinity(0, ALL_CORES[int(worker.removeprefix("gw")) :: count] or ALL_CORES)
-
-
-@pytest.fixture
-def all_cores():
-    """For a test of several threads."""
-    with on_all_cores():
-        yield
-
-
-@contextmanager
-def on_all_cores():
-    """Threads that start here keep them."""
-    pin, own = getattr(os, "sched_setaffinity", lambda *_: None), cpus.allowed()
-    pin(0, ALL_CORES)
-    try:
-        yield
-    finally:
-        pin(0, own)
-
-
 def backend_on(instruction_set, kernels, threads=None, forms=None):
     if instruction_set not in instruction_sets():
         pytest.skip(f"this CPU lacks {instruction_set}")
-    with (
-        mock.patch.dict(os.environ, {ISA_VARIABLE: instruction_set}),
-        mock.patch.object(cpus, "usable", lambda: 64),
-        on_all_cores(),
-    ):
-        return ggml.Backend(threads=threads or min(2, len(ALL_CORES)), kernels=kernels, forms=forms)
+    with mock.patch.dict(os.environ, {ISA_VARIABLE: instruction_set}), mock.patch.object(cpus, "usable", lambda: 64):
+        return ggml.Backend(threads=threads or min(2, len(cpus.allowed())), kernels=kernels, forms=forms)
 
 
 @pytest.fixture(
@@ -98,9 +66,7 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def scratch_cache(tmp_path_factory):
-    """pytest-xdist's workers share it, so that each model is converted once."""
-    folder = tmp_path_factory.getbasetemp()
-    return (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache"
+    return tmp_path_factory.mktemp("cache")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -67,8 +67,8 @@ def server(folder):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
-def test_the_examples_run(page, folder, request, monkeypatch):
-    monkeypatch.chdir(folder)
+def test_the_examples_run(page, folder, tmp_path, request, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "examples", copy_function=os.link))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     speech = speak(SENTENCES[3])
     names = {

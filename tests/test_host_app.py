@@ -24,9 +24,8 @@ def resident_megabytes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["granite-5", "parakeet-v3"])
-def test_five_threads_and_a_forked_child_give_the_serial_text(name, all_cores):
-    real, clips = tg.load(name), [speak(sentence) for sentence in SENTENCES]
+def test_five_threads_and_a_forked_child_give_the_serial_text(real):
+    clips = [speak(sentence) for sentence in SENTENCES]
     serial = [real.transcribe(clip) for clip in clips]
     with ThreadPoolExecutor(5) as pool:
         assert list(pool.map(real.transcribe, clips)) == serial

@@ -104,6 +104,4 @@ def is_whole(path: Path, checksum: str) -> bool:
     else:
         return True
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            state.update(block)
-    return state.hexdigest() == checksum
+        return hashlib.file_digest(file, lambda: state).hexdigest() == checksum

@@ -114,10 +114,6 @@ class LegacyFile:
             "model_type": "whisper",
             **{name: size for name, size in sizes._asdict().items() if name != "decoder_width"},
             **dict.fromkeys(("encoder_ffn_dim", "decoder_ffn_dim"), 4 * sizes.d_model),
-            **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), text_tokens),
-            "decoder_start_token_id": text_tokens + 1,
-            "activation_function": "gelu",
-            "scale_embedding": False,
         }
 
     def read(self, *patterns: str) -> bytes:

@@ -15,12 +15,13 @@ from ..console.process import INTERRUPTED, cause_of, interruptible, standard_str
 from ..errors import TranscribeError
 from ..ggml import devices
 from ..ggml.runtime.choice import fault, slowness
+from ..text.tables import table
 from .common import QUANT
 
 MOST_LANGUAGES_LISTED = 30
 # Each is imported only when it runs.
-COMMAND_MODULES = {"bench": "experiments", "compare": "experiments", **{n: n for n in ("live", "serve", "transcribe")}}
-COMMAND_MODULES["cache"] = "cache"
+COMMAND_MODULES = {name: name for name in ("cache", "live", "serve", "transcribe")}
+COMMAND_MODULES |= {"bench": "experiments", "compare": "experiments"}
 
 
 class Commands(click.Group):
@@ -94,6 +95,4 @@ def list_models() -> None:
         count = len(alias.languages)
         languages = " ".join(alias.languages) if count <= MOST_LANGUAGES_LISTED else f"{count} languages"
         rows.append((name, f"{alias.parameters / 1e6:.0f}M", alias.licence, cached, languages))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths, strict=False)).rstrip())
+    click.echo(table(rows))

@@ -14,6 +14,7 @@ from ..console.log import showing_log
 from ..errors import ModelError
 from ..files import cache_folder
 from ..loading import prepare
+from ..text.tables import table
 from .common import QUANT
 
 
@@ -62,9 +63,8 @@ def list_models() -> None:
         kinds = " ".join(sorted(path.name.partition(".")[2] for path in model.files()))
         label = name_of(model) + " (orphan)" * is_orphan(model)
         rows.append((label, megabytes(model.size), megabytes(download.size_on_disk) if download else "-", kinds))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows if models else ():
-        click.echo("  ".join(map(str.ljust, row, widths, strict=False)).rstrip())
+    if models:
+        click.echo(table(rows))
     click.echo(f"{megabytes(sum(model.size for model in models))} in {click.format_filename(cache_folder())}")
 
 

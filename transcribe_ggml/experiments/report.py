@@ -8,17 +8,13 @@ from dataclasses import asdict
 from itertools import groupby
 
 from ..formats import clock
+from ..text.tables import table
 from .bench import Bench
 from .compare import Comparison
 from .timing import STAGES, Spread
 from .variants import LOAD_SETTINGS, Variant
 
 MOST_DIFFERENCES = 20
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(max(map(len, rows)))]
-    return "\n".join("  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in rows)
 
 
 def milliseconds(seconds: float) -> str:

@@ -30,7 +30,7 @@ EVENT_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cach
 
 
 class Call:
-    """`emit` scheduler the answer into a stream of server-sent events."""
+    """`emit` turns the answer into a stream of server-sent events."""
 
     def __init__(self, service: Service, ticket: Ticket, fields: Fields, emit: Callable[[Event], object]) -> None:
         self.service, self.ticket, self.fields, self.emit = service, ticket, fields, emit

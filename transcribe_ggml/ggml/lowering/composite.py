@@ -8,7 +8,7 @@ from ..graph.attention import MASK_FLOOR, Span, within
 from ..graph.ops import linear, pad, softmax
 from ..graph.tensor import Tensor, constant
 
-ROUND_OFFSETS = 8  # a GPU's fastest products write rows of a multiple of this
+ROUND_OFFSETS = 8  # a GPU's fastest matmuls write rows of a multiple of this
 
 
 def skew(scores: Tensor, keys: int) -> Tensor:

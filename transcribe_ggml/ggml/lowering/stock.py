@@ -12,7 +12,7 @@ from ..native import Pointer, ffi, ggml_shape, lib
 from .base import FLOAT_BYTES, Lowering
 from .composite import flash_attention, key_mask, plain_attention, stock_attention, stock_conv
 
-MANY_ROWS = 64  # with fewer, a product waits for its weights, and so the smallest are the fastest
+MANY_ROWS = 64  # with fewer, a matmul waits for its weights, and so the smallest are the fastest
 MANY_KEYS = 1024  # from which plain attention's scores outgrow a CPU's caches
 UNARY = {
     "relu": lib.ggml_relu,
@@ -93,7 +93,7 @@ class StockLowering(Lowering):
         return self.call(lib.ggml_pad_ext, self.dense(x), *[0, 0] * inner, before, after, *[0, 0] * (3 - inner))
 
     def lower_matmul(self, out: Tensor, a: Tensor, b: Tensor) -> Pointer:
-        operand = self.in_rows if self.device.is_gpu else self.contiguous  # the CPU's fast product takes no strides
+        operand = self.in_rows if self.device.is_gpu else self.contiguous  # the CPU's fast matmul takes no strides
         shape = (*out.shape[:-1], a.shape[-1])
         rows = operand(self.node(a)) if a.shape == shape else self.repeated(self.dense(a), shape)
         return self.matmul(operand(self.swapped(self.node(b), 0, 1)), rows)
