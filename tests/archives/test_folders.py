@@ -18,6 +18,8 @@ from transcribe_ggml.archives.outputs import sole_folder_job
 from transcribe_ggml.archives.tree import folded, output_stems
 from transcribe_ggml.cli import main
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def job(tiny_gguf, tmp_path, monkeypatch):
@@ -98,7 +100,6 @@ def test_what_cannot_work_is_refused(job):
     assert job()[0] == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "terminated"])
 def test_a_job_that_is_stopped_halfway_ends_with_every_transcript_once(tiny_gguf, tmp_path, stop):
     top, output = tmp_path / "in", tmp_path / "out"

@@ -50,7 +50,6 @@ def differing(samples, whole):
     return np.flatnonzero(abs(power[0] - power[1]) > 0.9 * power[1]) / 10
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("spec", DECLARED + UNDECLARED + PCM)
 def test_a_whole_file_has_no_damage_and_a_pipe_gives_the_same(spec):
     recording = Recording(encoded(spec))
@@ -68,7 +67,6 @@ def test_an_mp3_loses_its_encoders_padding():
     assert read(encoded("mp3"))[0].shape == (1, SECONDS * RATE)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fill", ["random", "zeros"])
 @pytest.mark.parametrize("spec", DECLARED + UNDECLARED)
 def test_an_overwritten_middle_has_its_true_span(spec, fill, caplog):
@@ -225,6 +223,8 @@ def test_bytes_put_into_an_mp3_take_no_time():
 MEMORY = """
 import resource, sys
 from transcribe_ggml.audio.recording import Recording
+
+pytestmark = pytest.mark.slow
 for path in sys.argv[1:]:
     recording = Recording(path)
     list(recording.read())
@@ -269,7 +269,6 @@ def mutated(data, rng):
     return bytes(data)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("spec", [*PCM, WEBM, LIVE_WEBM, "opus", "flac", "mp3", "aac", AC3, "ts", FRAGMENTED, FLV])
 def test_mutated_files_give_sound_or_an_audio_error(spec, rounds=30):
     rng, read_some = np.random.default_rng(0), 0

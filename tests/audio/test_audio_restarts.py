@@ -7,13 +7,13 @@ from speech import RATE, ffmpeg
 
 from transcribe_ggml.audio.recording import Recording
 
+pytestmark = pytest.mark.slow
 LIST = b"LIST\x12\0\0\0INFOINAM\x06\0\0\0Title\0"
 ID3 = b"id3 \x14\0\0\0ID3\3\0\0\0\0\0\x0a" + bytes(10)
 OTHER_LAYOUT = " -ar 22050 -ac 2"
 MANY_LANGUAGES = "ts -metadata:s:a language=" + ",".join(["eng"] * 50)  # so that its table takes two packets
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second"),
     [

@@ -9,6 +9,7 @@ import transcribe_ggml as tg
 from transcribe_ggml.audio.recording import Recording
 from transcribe_ggml.audio.tracks import LONGEST_WAIT, Stacker
 
+pytestmark = pytest.mark.slow
 MKV = "mkv -c:a pcm_f32le"
 
 

@@ -27,7 +27,7 @@ from transcribe_ggml.files import CACHE_VARIABLE
 from transcribe_ggml.ggml import KERNELS, GgufHeader
 from transcribe_ggml.nn import silero
 
-pytestmark = pytest.mark.usefixtures("cache")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cache")]
 MATRIX = "enc.blocks.1.ff1.linear1.weight"
 SUFFIXES = [".gguf", *[".packed"] * bool(TUNED)]
 
@@ -235,7 +235,6 @@ for kernels in "tuned", "stock":
 """
 
 
-@pytest.mark.slow
 def test_changing_a_loaded_file_gives_the_old_model_or_an_error(tiny_gguf, tmp_path, cache):
     folders = [Path(__file__).parent, Path(__file__).parents[1], *sys.path]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders)), CACHE_VARIABLE: str(cache)}

@@ -22,6 +22,7 @@ from transcribe_ggml.cli import main
 from transcribe_ggml.families.base import Alias
 from transcribe_ggml.families.granite5 import LANGUAGES, Granite5
 
+pytestmark = pytest.mark.slow
 COMMIT = "c0" * 20
 GRANITE = Granite5.aliases["granite-5"].repository
 CARD = b"---\nlanguage: [en, de]\nlicense: mit\n---\n"
@@ -174,7 +175,6 @@ def test_a_repository_with_only_a_nemo_archive(hub, built, tmp_path):
     assert (text_of(model), model.languages, hub.sent) == (text_of(path), ("en", "de"), ["model.nemo", "README.md"])
 
 
-@pytest.mark.slow
 def test_a_tuned_whisper_with_pickled_weights_and_a_slow_tokenizer(whisper_folder, cache, tmp_path):
     (folder := tmp_path / "tuned" / "whisper").mkdir(parents=True)
     for name in "config.json", "generation_config.json", "vocab.json", "added_tokens.json":
@@ -187,7 +187,6 @@ def test_a_tuned_whisper_with_pickled_weights_and_a_slow_tokenizer(whisper_folde
     assert {key for key in original if tuned.get(key) != original[key]} <= {"general.name", "general.license"}
 
 
-@pytest.mark.slow
 def test_a_whisper_that_was_distilled_to_english_loads_as_english(whisper_folder, hub, monkeypatch):
     """whisper-tiny stands in for it: both have every language's token, and expect one in the prompt."""
     from transcribe_ggml.families.whisper import Whisper as Family

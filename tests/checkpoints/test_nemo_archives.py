@@ -19,6 +19,7 @@ from transcribe_ggml.checkpoints.torch_file import torch_tensors
 from transcribe_ggml.files import CACHE_VARIABLE
 from transcribe_ggml.ggml import Span
 
+pytestmark = pytest.mark.slow
 NEMO_NAMES = {
     "subsampling.conv_in": "pre_encode.conv.0",
     r"subsampling.layers.(\d).(depth|point)wise_conv": lambda m: (

@@ -48,6 +48,7 @@ def clip(tmp_path_factory):
     return save(CLIP, tmp_path_factory.mktemp("clip") / "clip.wav")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
 def test_equal_variants_do_not_differ(family, built):
     result = tg.compare(CLIP, built(family).path, built(family).path, **ONCE)
@@ -154,6 +155,7 @@ def test_errors_that_only_add_up_are_no_divergence():
     assert first_to_diverge({"a": 0.02, "b": 0.08, "c": 0.2, "d": 0.4}, 0.03) == "d"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("variant", "suffix"), [("tuned", "svg"), ("f32", "PNG")])
 def test_the_compare_command(variant, suffix, tiny_folder, clip, tmp_path):
     (reference := tmp_path / "said.txt").write_text("ba de\r\nku", "utf-8-sig")

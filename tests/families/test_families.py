@@ -44,6 +44,7 @@ def test_each_quant_stays_near_the_reference(reference, quant, kernels):
     assert relative_error(taps["enc.out"], reference.run(samples)[0]["enc.out"]) < QUANT_ERROR[quant]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("quant", "kernels"), [("f32", "stock"), ("q8_0", "tuned")])
 def test_a_batch_of_unequal_lengths_equals_its_clips_alone(reference, quant, kernels):
     model = tg.load(reference.path, quant=quant, kernels=kernels)

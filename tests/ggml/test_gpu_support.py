@@ -19,7 +19,7 @@ from transcribe_ggml.files import CACHE_VARIABLE
 from transcribe_ggml.ggml.native import FOLDER, ffi, lib, text
 from transcribe_ggml.ggml.runtime import backend
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="links to the package as ELF does")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="links to the package as ELF does")]
 
 VENDOR = Path(__file__).parents[2] / "vendor"
 USUAL_CACHE = os.environ.get(CACHE_VARIABLE, "")  # where the build left the source
@@ -97,7 +97,6 @@ def refused(supports, device, path, forms=None):
     return lacking
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ANSWERS)
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
 def test_no_node_is_refused(supports, built, family, kind):

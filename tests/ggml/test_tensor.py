@@ -98,6 +98,7 @@ ANY_OPERATION = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(
     st.sampled_from(ANY_OPERATION), *[arrays.array_shapes(max_dims=5, min_side=1, max_side=2)] * 2, st.integers(-1, 2)

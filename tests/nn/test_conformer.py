@@ -15,6 +15,7 @@ from transcribe_ggml import ggml
 from transcribe_ggml.families.base import Options
 from transcribe_ggml.families.parakeet import attention_span
 
+pytestmark = pytest.mark.slow
 CLIP = babble(3.1)
 
 

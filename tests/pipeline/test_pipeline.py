@@ -47,6 +47,7 @@ PARTS = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.lists(st.tuples(st.sampled_from(list(PARTS)), st.floats(0.3, 45)), max_size=6), st.integers(1000, 400_000))
 def test_the_chunker_keeps_all_sound_in_order_within_its_limits(script, block):

@@ -56,6 +56,7 @@ ONE_SIGNAL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ONE_SIGNAL)
 def test_ordinary_stereo_is_one_signal(voices, layout):
     assert len(signals_of(channels(*ONE_SIGNAL[layout](*voices)))) == 1

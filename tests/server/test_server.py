@@ -270,6 +270,7 @@ def drop(server, data, share):
         connection.sendall(whole[: round(share * len(whole))])
 
 
+@pytest.mark.slow
 def test_each_of_many_clients_gets_its_own_text(server, tiny):
     texts = [tiny.transcribe(sentence(index)).text for index in range(len(SENTENCES))]
     assert len(set(texts)) == len(texts)
@@ -292,6 +293,7 @@ def test_each_of_many_clients_gets_its_own_text(server, tiny):
     assert not [file for file in psutil.Process(server.process.pid).open_files() if "spool" in file.path]
 
 
+@pytest.mark.slow
 def test_sigterm_lets_work_finish(tiny_gguf, tmp_path):
     with (
         running(tmp_path, "-m", tiny_gguf) as server,

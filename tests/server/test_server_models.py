@@ -89,6 +89,8 @@ def test_load_keeps_a_model_unless_it_can_no_longer_answer(tiny_gguf):
 
 RECORDING_OPTIONS = """
 from transcribe_ggml import Model
+
+pytestmark = pytest.mark.slow
 original = Model._family_options
 Model._family_options = lambda self, options: print(options, flush=True) or original(self, options)
 """

@@ -15,6 +15,7 @@ from transcribe_ggml.audio.recording import Recording
 from transcribe_ggml.server import run
 from transcribe_ggml.server.settings import Settings
 
+pytestmark = pytest.mark.slow
 FRIEND, KEY = "http://localhost:3000", "s3cret/(+)="
 
 
