@@ -12,6 +12,8 @@ from speech import RATE, ffmpeg
 import transcribe_ggml as tg
 from transcribe_ggml.audio.recording import Recording
 
+pytestmark = pytest.mark.slow
+
 FRAGMENTED = "mp4 -movflags empty_moov -frag_duration 1000000"
 DASH = "mp4 -frag_duration 1000000 -movflags dash"
 LIVE_FLV = "flv -c:a aac -flvflags no_duration_filesize"
@@ -223,8 +225,6 @@ def test_bytes_put_into_an_mp3_take_no_time():
 MEMORY = """
 import resource, sys
 from transcribe_ggml.audio.recording import Recording
-
-pytestmark = pytest.mark.slow
 for path in sys.argv[1:]:
     recording = Recording(path)
     list(recording.read())

@@ -38,7 +38,9 @@ def gpu(request):
 
 
 def both(model, gpu, **options):
-    return tg.load(model, device=gpu, **options), tg.load(model, device="cpu", quant=options.get("quant"))
+    """On ggml's kernels, since the tuned ones round in a way of their own, and skip the rows that pad a prompt."""
+    cpu = tg.load(model, device="cpu", quant=options.get("quant"), kernels="stock")
+    return tg.load(model, device=gpu, **options), cpu
 
 
 def likeness(first, second):

@@ -12,6 +12,8 @@ import transcribe_ggml as tg
 from transcribe_ggml.server.errors import api_error
 from transcribe_ggml.server.pool import ModelPool
 
+pytestmark = pytest.mark.slow
+
 ROUTES = (TRANSCRIPTIONS, "/v1/audio/translations", "/transcribe", "/inference", "/load")
 
 
@@ -89,8 +91,6 @@ def test_load_keeps_a_model_unless_it_can_no_longer_answer(tiny_gguf):
 
 RECORDING_OPTIONS = """
 from transcribe_ggml import Model
-
-pytestmark = pytest.mark.slow
 original = Model._family_options
 Model._family_options = lambda self, options: print(options, flush=True) or original(self, options)
 """
