@@ -12,10 +12,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .errors import FormatError, VocabularyError
-from .text.corrections import Checksums, CorrectionError, checksums_of, reconciled
 from .text.subtitles import cues
 from .text.terms import parse_terms
-from .text.typed_json import FieldError, reader, typed, within
 from .transcript import Transcript
 
 JSON_VERSION = 1
@@ -67,6 +65,8 @@ def to_tsv(transcript: Transcript) -> str:
 
 
 def to_json(transcript: Transcript) -> str:
+    from .text.corrections import checksums_of  # late, so that a start without JSON is quicker
+
     def stored(part: Any) -> dict[str, Any]:
         return {field.name: getattr(part, field.name) for field in fields(part) if field.compare}
 
@@ -111,6 +111,9 @@ def from_json(data: str | bytes) -> Transcript:
     Raises:
         FormatError: It is not a whole transcript, or two corrections contradict each other.
     """
+    from .text.corrections import Checksums, CorrectionError, reconciled
+    from .text.typed_json import FieldError, reader, typed, within
+
     try:
         saved = typed(json.loads(data.removeprefix("\ufeff") if isinstance(data, str) else data), dict)
         if within("version", reader(int), saved) > JSON_VERSION:

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from types import MappingProxyType
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from .audio import SAMPLE_RATE
 from .audio.recording import Recording, Source, recording_of
 from .checkpoints.quantize import QuantName
 from .checkpoints.resolve import DEFAULT_MODEL, ModelName, aliases
-from .decoding.vocabulary import Vocabulary
 from .errors import AudioError, BatchError, ModelError
 from .families.base import Family, Options, require_english
 from .ggml import Device, Forms, Kernels
@@ -20,7 +19,11 @@ from .pipeline.recognizer import Recognizer
 from .pipeline.run import Run
 from .pipeline.stream import Stream
 from .text.languages import language_code
+from .text.tokenizer import Tokenizer
 from .transcript import Progress, Transcript
+
+if TYPE_CHECKING:
+    from .decoding.vocabulary import Vocabulary
 
 LONGEST_LATENCY = 10.0
 MOST_SUGGESTIONS = 5
@@ -45,7 +48,7 @@ class Model:
         self.metadata: Mapping[str, Any] = MappingProxyType(family.metadata)
         self._parts: tuple[Family, Vad] | None = family, Vad.bundled()
         # A server or a command gives the same long list with every recording.
-        self._vocabulary = lru_cache(KEPT_VOCABULARIES)(partial(Vocabulary, tokenizer=family.tokenizer))
+        self._vocabulary = lru_cache(KEPT_VOCABULARIES)(partial(vocabulary_of, family.tokenizer))
 
     def __enter__(self) -> Model:
         return self
@@ -185,7 +188,7 @@ class Model:
         """Refuses what this model cannot do."""
         spoken, prompt = self._language(options.language), options.prompt or ""
         target = self._target(options.translate, spoken) if options.translate else None
-        terms = self._vocabulary(options.vocabulary, prompt="" if self._family.traits.takes_prompts else prompt) or None
+        terms = self._vocabulary(options.vocabulary, "" if self._family.traits.takes_prompts else prompt)
         return Options(spoken, options.itn, terms, target, prompt, options.decoding)
 
     def _unsupported_language_message(self, name: str) -> str:
@@ -219,6 +222,14 @@ class Model:
             )
             raise ModelError(f"this model does not know the language {language!r}; {advice}")
         return code
+
+
+def vocabulary_of(tokenizer: Tokenizer, terms: tuple[str, ...], prompt: str) -> Vocabulary | None:
+    if not (terms or prompt):
+        return None
+    from .decoding.vocabulary import Vocabulary  # late, so that a start without terms is quicker
+
+    return Vocabulary(terms, tokenizer, prompt) or None
 
 
 def load(

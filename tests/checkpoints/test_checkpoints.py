@@ -133,6 +133,7 @@ def test_later_loads_need_no_network_and_no_heavy_imports(granite):
         "import socket, sys; socket.socket = None\n"
         "import transcribe_ggml as tg, transcribe_ggml.cli.transcribe; tg.load()\n"
         "heavy = 'huggingface_hub torch transformers av gguf ray tqdm rapidfuzz transcribe_ggml.experiments'\n"
+        "heavy += ' tokenizers transcribe_ggml.decoding.vocabulary transcribe_ggml.text.corrections'\n"
         "print(*set(heavy.split()) & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

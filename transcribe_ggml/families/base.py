@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from ..arrays import Array
 from ..audio import SAMPLE_RATE
 from ..decoding import DecodedToken, Rescorer
 from ..decoding.search import Decoding
-from ..decoding.vocabulary import Vocabulary
 from ..errors import ModelError
 from ..ggml import Backend, GgufFile, Tensor
 from ..nn.network import Network
 from ..text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from ..decoding.vocabulary import Vocabulary
 
 TOO_SHORT = SAMPLE_RATE // 10  # for a word, and for an encoder's first frame
 
